@@ -7,44 +7,24 @@ processes, so that a crash is one more failure.
 """
 
 import argparse
-import faulthandler
-import multiprocessing
 import sys
 import time
 import traceback
 from collections import Counter
+from functools import partial
 
+from tests.campaigns import Death, campaign
 from tests.random_graphs.comparing import compare
 
 _REPORT_EVERY = 500
 
 
-def work(seeds, target, pipe):
-    faulthandler.enable()
-    for seed in seeds:
-        try:
-            counts = compare(seed, target)
-        except Exception:
-            traceback.print_exc(limit=-4)
-            counts = Counter(failed=1)
-        pipe.send(counts)
-
-
-def outcomes(seeds, target):
-    """The counts of each seed in turn."""
-    while seeds:
-        reading, writing = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.Process(target=work, args=(seeds, target, writing), daemon=True)
-        child.start()
-        writing.close()
-        try:
-            while seeds:
-                seed, seeds = seeds[0], seeds[1:]
-                yield reading.recv()
-        except EOFError:
-            print(f"seed {seed} crashed", file=sys.stderr)
-            yield Counter(failed=1)
-        child.join()
+def counts_of(seed, target):
+    try:
+        return compare(seed, target)
+    except Exception:
+        traceback.print_exc(limit=-4)
+        return Counter(failed=1)
 
 
 def main():
@@ -56,7 +36,11 @@ def main():
     arguments = parser.parse_args()
     seeds = range(arguments.first, sys.maxsize, arguments.step)[: arguments.count]
     total, start = Counter(failed=0), time.monotonic()
-    for done, counts in enumerate(outcomes(seeds, arguments.target), 1):
+    results = campaign(partial(counts_of, target=arguments.target), seeds)
+    for done, (seed, counts) in enumerate(results, 1):
+        if isinstance(counts, Death):
+            print(f"seed {seed}: {counts.cause}", file=sys.stderr)
+            counts = Counter(failed=1)
         total.update(counts)
         if done % _REPORT_EVERY == 0 or done == len(seeds):
             seconds = time.monotonic() - start
