@@ -93,7 +93,7 @@ def average_pool(
     def count(window: Window, output: Size, length: Size, pads: tuple[Size, Size]) -> Size:
         rest = replace(window, before=window.before - pads[0], after=window.after - pads[1])
         start, stop = rest.taps_inside(output, length + pads[0] + pads[1])
-        return most(stop - start, 0)
+        return most(stop - start, 1)
 
     for pixel, lanes, total in _pooled(work, x, y, windows, tile, Vec.__add__, 0):
         taps = volume(map(count, windows, pixel[1:], x.shape[1:], counted))

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor, View
 from lanewise.graph.dims import bounds, fixed, product
-from lanewise.graph.tensor import I64
+from lanewise.graph.tensor import BOOL, I64
 from lanewise.graph.views import merge_axes
 from lanewise.kernels.indexing import IndexedAxis, Lookup, Outside, gather, scatter
 from lanewise.kernels.output import Output
@@ -53,6 +53,8 @@ def store_slice(plan: Plan, x: View, stack: View, index: View) -> None:
 
 def _scatter(plan: Plan, updates: View, out: View, at: Lookup[View], how: Combine) -> None:
     """`at` is a lookup in `out`. One thread does it all, since updates may meet."""
+    if out.dtype == BOOL and how == "add":
+        how = "max"  # Their sum is "or", as in NumPy.
     if updates.size != 0:
         updates, *parts = merge_axes([updates, *at.parts])
         launch = scatter(x=updates, y=at.with_parts(parts), combine=how)

@@ -67,6 +67,8 @@ class MaxPool(Pool):
 
 @dataclass(frozen=True)
 class AveragePool(Pool):
+    """A window that holds nothing to count gives 0."""
+
     #: For each axis, how much padding (before, after) counts as zeros. By default none does.
     counted: tuple[tuple[Dim, Dim], ...] | None = None
 
@@ -80,7 +82,7 @@ class AveragePool(Pool):
             firsts = np.arange(int(window.outputs(length))) * window.stride - window.before
             # How many taps lie below each end of what is counted.
             low, high = (-((firsts - end) // window.dilation) for end in (-before, length + after))
-            counts.append(high.clip(0, window.size) - low.clip(0, window.size))
+            counts.append((high.clip(0, window.size) - low.clip(0, window.size)).clip(1))
         return np.asarray(total / reduce(np.multiply.outer, counts)[..., None])
 
     def lower(self, plan: Plan, x: View, *, out: Output[View]) -> None:

@@ -156,7 +156,8 @@ def _triangle(b: Builder, x: Tensor, k: Tensor | None, *, upper: bool = True) ->
     b.check.that(x.rank >= 2, f"the shape {x.shape} is not that of matrices")
     diagonals = b.apply(subtract, counting(b, x.shape[-1]), counting(b, x.shape[-2], trailing=1))
     edge = reshape(b, k or constant(0, I64), ())
-    return b.apply(Where(), b.apply(greater_equal if upper else less_equal, diagonals, edge), x, 0)
+    kept = b.apply(greater_equal if upper else less_equal, diagonals, edge)
+    return b.apply(Where(), kept, x, constant(0, x.dtype))
 
 
 @translates("ReverseSequence")

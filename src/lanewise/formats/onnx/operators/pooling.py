@@ -10,7 +10,8 @@ from lanewise.formats.onnx.operators.reduction import lp_norm
 from lanewise.formats.onnx.signatures import translates, wants
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, NDArray, Tensor
-from lanewise.graph.dims import ceil_div, product, smaller
+from lanewise.graph.checks import depends_on_data
+from lanewise.graph.dims import bounds, ceil_div, larger, product, smaller
 from lanewise.graph.tensor import I64
 from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import multiply
@@ -19,13 +20,25 @@ from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.windowed import taps_of
 
 
-def _rounded_up(x: Tensor, windows: tuple[Window, ...]) -> tuple[Window, ...]:
-    """With a last window that may stick out of the padding, if it starts before the input ends."""
+def _covering(
+    b: Builder, x: Tensor, windows: tuple[Window, ...], ceil_mode: bool
+) -> tuple[Window, ...]:
+    """With more padding after the input, wherever the last window sticks out of the file's own."""
 
     def extended(w: Window, length: Dim) -> Window:
         span = length + w.before + w.after - w.extent
-        last = ceil_div(smaller(span, length + w.before - w.stride), w.stride)
-        return replace(w, after=w.after + last * w.stride - span)
+        if ceil_mode:  # But no window starts after the input.
+            last = ceil_div(smaller(span, length + w.before - w.stride), w.stride)
+            return replace(w, after=w.after + last * w.stride - span)
+        if w.stride == 1:
+            return w
+        if bounds(span)[1] >= 0 and not depends_on_data(span):
+            # A smaller input gets a graph of its own, so that this one has no edges to test.
+            b.check.at_least(span, 0, "the room for a window to move in")
+            return w
+        # ONNX Runtime divides toward zero, which gives one result for a window that is too large
+        # by less than its stride. Models such as PaddleOCR's rely on it.
+        return replace(w, after=w.after + smaller(larger(-span, 0), w.stride - 1))
 
     return tuple(map(extended, windows, x.shape[2:]))
 
@@ -40,8 +53,7 @@ def _max_pool(
     storage_order: bool = False,
     call: Call,
 ) -> list[Tensor]:
-    windows = sliding.windows(x)
-    windows = _rounded_up(x, windows) if ceil_mode else windows
+    windows = _covering(b, x, sliding.windows(x), ceil_mode)
     image = channels_last(b, x)
     results = [b.apply(MaxPool(windows), image)]
     if wants(call, 1):
@@ -72,14 +84,14 @@ def average_pool(
     sliding: Sliding,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
+    call: Call | None = None,
 ) -> Tensor:
     windows = sliding.windows(x)
-    whole = _rounded_up(x, windows) if ceil_mode else windows
-    # What sticks out of the padding is not counted, as in PyTorch. That has no dilated pool, and
-    # for one without pads ONNX's conformance cases do count it.
-    counts_all = not sliding.pads and any(window.dilation > 1 for window in windows)
-    counted = _padding_of(whole if counts_all else windows) if count_include_pad else None
-    op = AveragePool(whole, counted)
+    whole = _covering(b, x, windows, ceil_mode)
+    # What sticks out of the padding is not counted, as in PyTorch. ONNX Runtime's kernel from
+    # before opset 19 does count it in a window that is larger than the input.
+    counted = windows if ceil_mode or (call and call.opset >= 19) else whole
+    op = AveragePool(whole, _padding_of(counted) if count_include_pad else None)
     return channels_first(b, b.apply(op, channels_last(b, x)))
 
 
@@ -92,8 +104,7 @@ def _lp_pool(
     ceil_mode: bool = False,
     p: int = 2,
 ) -> Tensor:
-    windows = sliding.windows(x)
-    windows = _rounded_up(x, windows) if ceil_mode else windows
+    windows = _covering(b, x, sliding.windows(x), ceil_mode)
     op = AveragePool(windows, _padding_of(windows))
 
     def total(powers: Tensor) -> Tensor:
