@@ -8,11 +8,13 @@ from lanewise.formats.onnx.signatures import AnyTensor, NoTranslationError, tran
 from lanewise.graph import Builder, NDArray, Tensor, constant
 from lanewise.graph.dims import ceil_div, fixed, product
 from lanewise.graph.tensor import U8
-from lanewise.ops.arithmetic import add
+from lanewise.ops.arithmetic import add, multiply, subtract
+from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
+from lanewise.ops.matmul import matmul
 from lanewise.ops.movement import Pad
 from lanewise.ops.narrow_matmul import NarrowMatMul, unpacked
-from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
+from lanewise.ops.shapes import expand_dims, reshape, resolve_axis, transpose
 
 
 @translates("com.microsoft.MatMulNBits")
@@ -30,28 +32,33 @@ def _matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Tensor:
-    """`k` and `n` count the inputs and outputs."""
-    zeros = None if zero_points is None else zero_points.data
-    if packed.data is None or scales.data is None or (zero_points and zeros is None):
-        raise NoTranslationError("weights that are not constant")
-    if groups is not None or bits not in (2, 4, 8):
-        raise NoTranslationError("g_idx" if groups else f"bits={bits}")
+    """`k` and `n` count the inputs and outputs. `groups` names the block of each input."""
+    if bits not in (2, 4, 8) or weight_prepacked:
+        raise NoTranslationError("weight_prepacked" if weight_prepacked else f"bits={bits}")
     b.check.that(min(k, n, block_size) > 0, "K, N and block_size must be positive")
     b.check.that(block_size * bits % 8 == 0, "a block must be whole bytes")
     b.check.that(x.rank > 0, "the input must not be one number")
     b.check.equal(x.shape[-1], k, "the input's last size and K")
     blocks = ceil_div(k, block_size)
-    weights = _rows(packed.data, n, blocks * block_size * bits // 8).reshape(n, blocks, -1)
-    if zeros is None:
+    weights = _rows(_values(packed), n, blocks * block_size * bits // 8).reshape(n, blocks, -1)
+    if zero_points is None:
         zeros = np.full((n, blocks), 2 ** (bits - 1), U8)
     else:
+        zeros = _values(zero_points)
         zeros = _unpacked(zeros, n, blocks, bits) if zeros.dtype == U8 else _rows(zeros, n, blocks)
-    rows = expand_dims(b, x, [0]) if x.rank == 1 else x
-    if missing := -k % block_size:
-        rows = b.apply(Pad((*[(0, 0)] * (rows.rank - 1), (0, missing))), rows)
-    operands = map(constant, (weights, _rows(scales.data, n, blocks), zeros))
-    y = reshape(b, b.apply(NarrowMatMul(bits), rows, *operands), (*x.shape[:-1], n))
+    parameters = _rows(_values(scales), n, blocks), zeros
+    if groups is None or np.array_equal(_values(groups).ravel()[:k], np.arange(k) // block_size):
+        rows = expand_dims(b, x, [0]) if x.rank == 1 else x
+        if missing := -k % block_size:
+            rows = b.apply(Pad((*[(0, 0)] * (rows.rank - 1), (0, missing))), rows)
+        y = reshape(b, b.apply(NarrowMatMul(bits), rows, weights, *parameters), (*x.shape[:-1], n))
+    else:
+        steps = _unpacked(weights.reshape(n, -1), n, blocks * block_size, bits)[:, :k]
+        scale, zero = (b.apply(Gather(1), y, _values(groups).ravel()[:k]) for y in parameters)
+        centred = b.apply(subtract, steps.astype(x.dtype), cast(b, zero, x.dtype))
+        y = matmul(b, x, transpose(b, b.apply(multiply, centred, scale), (1, 0)))
     return y if bias is None else b.apply(add, y, bias)
 
 
@@ -93,10 +100,14 @@ def _gather_blocks(
 
 def _as_bytes(packed: Tensor, count: int, bits: int) -> Tensor:
     """With `count` numbers along the last axis."""
-    if packed.data is None:
+    values, outer = _values(packed), fixed(packed.shape[:-1])
+    return constant(_unpacked(values, int(product(outer)), count, bits).reshape(*outer, count))
+
+
+def _values(weights: Tensor) -> NDArray:
+    if weights.data is None:
         raise NoTranslationError("weights that are not constant")
-    outer = fixed(packed.shape[:-1])
-    return constant(_unpacked(packed.data, int(product(outer)), count, bits).reshape(*outer, count))
+    return weights.data
 
 
 def _rows(values: NDArray, rows: int, columns: int) -> NDArray:

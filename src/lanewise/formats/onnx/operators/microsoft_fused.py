@@ -3,18 +3,12 @@
 from lanewise.formats.onnx.operators.convolution import Sliding, conv
 from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped, gemm, scaled
-from lanewise.formats.onnx.signatures import (
-    Floats,
-    NoTranslationError,
-    choice,
-    translates,
-    wants,
-)
-from lanewise.formats.onnx.structure import Call
+from lanewise.formats.onnx.operators.normalization import statistics
+from lanewise.formats.onnx.signatures import Floats, choice, translates
 from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.tensor import I32
 from lanewise.ops import activations
-from lanewise.ops.arithmetic import add, clip, equal
+from lanewise.ops.arithmetic import Where, add, clip, equal, greater
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import Function
 from lanewise.ops.indexing import Gather
@@ -41,6 +35,8 @@ _ACTIVATIONS: dict[str, Function] = {
 def _activated(b: Builder, x: Tensor, name: str, parameters: Floats) -> Tensor:
     if not name:
         return x
+    if name == "ThresholdedRelu" and parameters:
+        return b.apply(Where(), b.apply(greater, x, parameters[0]), x, 0)
     function: Function = choice("activation", name, _ACTIVATIONS)
     return b.apply(function, x, *parameters[: function.arity - 1])
 
@@ -129,10 +125,10 @@ def _skip_layer_norm(
     bias: Tensor | None,
     *,
     epsilon: float = 1e-12,
-    call: Call,
-) -> list[Tensor | None]:
-    total = _skip_sum(b, x, skip, bias, call)
-    return [layer_norm(b, total, scale, shift, epsilon=epsilon), None, None, total]
+) -> list[Tensor]:
+    total = b.apply(add, _plus(b, x, bias), skip)
+    y = layer_norm(b, total, scale, shift, epsilon=epsilon)
+    return [y, *statistics(b, total, -1, epsilon), total]
 
 
 @translates("com.microsoft.SkipSimplifiedLayerNormalization")
@@ -144,16 +140,10 @@ def _skip_rms_norm(
     bias: Tensor | None,
     *,
     epsilon: float = 1e-12,
-    call: Call,
-) -> list[Tensor | None]:
-    total = _skip_sum(b, x, skip, bias, call)
-    return [rms_norm(b, total, scale, epsilon=epsilon), None, None, total]
-
-
-def _skip_sum(b: Builder, x: Tensor, skip: Tensor, bias: Tensor | None, call: Call) -> Tensor:
-    if wants(call, 1) or wants(call, 2):
-        raise NoTranslationError("the statistics for training")
-    return b.apply(add, _plus(b, x, bias), skip)
+) -> list[Tensor]:
+    total = b.apply(add, _plus(b, x, bias), skip)
+    y = rms_norm(b, total, scale, epsilon=epsilon)
+    return [y, *statistics(b, total, -1, epsilon, centred=False), total]
 
 
 @translates("com.microsoft.EmbedLayerNormalization")

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lanewise.formats.onnx.operators.elementwise import at_least_float32
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last
-from lanewise.formats.onnx.signatures import Ints, NoTranslationError, translates, wants
+from lanewise.formats.onnx.signatures import Ints, translates, wants
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, DType, Tensor, constant
 from lanewise.graph.tensor import F32
@@ -16,7 +18,7 @@ from lanewise.ops.normalization import group_norm, instance_norm, l2_norm, layer
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import reduce
 from lanewise.ops.rounding import absolute
-from lanewise.ops.shapes import reshape, resolve_axis, tile
+from lanewise.ops.shapes import broadcast_to, reshape, resolve_axis, tile
 
 
 def _moments(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -38,10 +40,11 @@ def _batch_norm(
     momentum: float = 0.9,
     spatial: bool = True,
     training_mode: bool = False,
+    is_test: bool = True,
     call: Call,
 ) -> list[Tensor]:
-    if any(call.outputs[1:]) and not training_mode:
-        raise NoTranslationError("the training outputs of opsets before 14")
+    if call.opset < 14:
+        training_mode = any(call.outputs[1:])
     # The constants are combined in float32 even for a float16 model, and rounded once.
     wide = F32 if x.dtype.itemsize < 4 else x.dtype
     channels = x.shape[1:2] or (1,)
@@ -57,10 +60,13 @@ def _batch_norm(
             _moving_average(b, old, new, momentum)
             for old, new in zip(running, (mean, variance), strict=True)
         ]
-    factor = b.apply(divide, scale, b.apply(sqrt, b.apply(add, variance, epsilon)))
+    spread = b.apply(sqrt, b.apply(add, variance, epsilon))
+    factor = b.apply(divide, scale, spread)
     offset = b.apply(subtract, shift, b.apply(multiply, mean, factor))
     y = b.apply(add, b.apply(multiply, x, cast(b, factor, x.dtype)), cast(b, offset, x.dtype))
-    return [y, *running]
+    # The last two are from before opset 14. ONNX Runtime saves the variance in this form.
+    saved = (mean, b.apply(divide, 1, spread)) if wants(call, 3) or wants(call, 4) else ()
+    return [y, *running, *(cast(b, reshape(b, z, running[0].shape), x.dtype) for z in saved)]
 
 
 def _moving_average(b: Builder, old: Tensor, new: Tensor, momentum: float) -> Tensor:
@@ -80,13 +86,9 @@ def _layer_norm(
     stash_type: DType | None = None,
     call: Call,
 ) -> list[Tensor]:
-    y = layer_norm(b, x, scale, shift, axis=axis, epsilon=epsilon)
-    if not wants(call, 1) and not wants(call, 2):
-        return [y]
-    if stash_type not in (None, F32):
-        raise NoTranslationError(f"statistics in {stash_type}")
-    mean, variance = _moments(b, cast(b, x, F32), range(resolve_axis(axis, x.rank), x.rank))
-    return [y, mean, b.apply(rsqrt, b.apply(add, variance, epsilon))]
+    y = layer_norm(b, *_in_one_type(b, x, scale, shift), axis=axis, epsilon=epsilon)
+    extras = statistics(b, x, axis, epsilon, stash_type) if any(call.outputs[1:]) else []
+    return [cast(b, y, scale.dtype), *extras]
 
 
 @translates("RMSNormalization", "SimplifiedLayerNormalization")
@@ -97,10 +99,41 @@ def _rms_norm(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Tensor:
+    stash_type: DType | None = None,
+    call: Call,
+) -> list[Tensor]:
     """The second name is ONNX Runtime's own, though it writes it in the standard domain."""
-    return rms_norm(b, cast(b, x, scale.dtype), scale, axis=axis, epsilon=epsilon)
+    y = rms_norm(b, *_in_one_type(b, x, scale)[:2], axis=axis, epsilon=epsilon)
+    extras = statistics(b, x, axis, epsilon, stash_type, centred=False) if wants(call, 1) else []
+    return [cast(b, y, scale.dtype), *extras[1:]]
+
+
+def _in_one_type(
+    b: Builder, x: Tensor, scale: Tensor, shift: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The wider one. The result takes the scale's type, which the input need not fit."""
+    wide = np.promote_types(x.dtype, scale.dtype)
+    return cast(b, x, wide), cast(b, scale, wide), shift and cast(b, shift, wide)
+
+
+def statistics(
+    b: Builder,
+    x: Tensor,
+    axis: int,
+    epsilon: float,
+    dtype: DType | None = None,
+    *,
+    centred: bool = True,
+) -> list[Tensor]:
+    """The mean that a normalisation subtracts, and the factor by which it then multiplies."""
+    x, axes = at_least_float32(b, x), range(resolve_axis(axis, x.rank), x.rank)
+    if centred:
+        mean, variance = _moments(b, x, axes)
+    else:
+        variance = reduce(b, "mean", b.apply(square, x), axes, keep=True)
+        mean = broadcast_to(b, constant(0, x.dtype), variance.shape)
+    factor = b.apply(rsqrt, b.apply(add, variance, epsilon))
+    return [cast(b, y, dtype or F32) for y in (mean, factor)]
 
 
 @translates("InstanceNormalization")
@@ -138,11 +171,23 @@ def _lp_norm(b: Builder, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 
 @translates("MeanVarianceNormalization")
-def _standardize(b: Builder, x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+def _standardize(
+    b: Builder,
+    x: Tensor,
+    *,
+    axes: Ints | None,
+    epsilon: float = 1e-9,
+    across_channels: bool = False,
+    normalize_variance: bool = True,
+) -> Tensor:
+    """The last two attributes are those before opset 9."""
     wide = at_least_float32(b, x)
-    mean, variance = _moments(b, wide, axes)
-    spread = b.apply(add, b.apply(sqrt, variance), epsilon)
-    return cast(b, b.apply(divide, b.apply(subtract, wide, mean), spread), x.dtype)
+    usual = [axis for axis in range(x.rank)[:4] if axis != 1 or across_channels]
+    mean, variance = _moments(b, wide, usual if axes is None else axes)
+    y = b.apply(subtract, wide, mean)
+    if normalize_variance:
+        y = b.apply(divide, y, b.apply(add, b.apply(sqrt, variance), epsilon))
+    return cast(b, y, x.dtype)
 
 
 @translates("LRN")

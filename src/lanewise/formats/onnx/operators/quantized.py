@@ -184,4 +184,5 @@ def quantized_conv(
 
 def dequantize_bias(b: Builder, bias: Tensor, x_scale: Tensor, weight_scale: Tensor) -> Tensor:
     scale = b.apply(multiply, reshape(b, x_scale, ()), weight_scale)
+    bias = broadcast_to(b, bias, b.check.broadcast(bias.shape, scale.shape))
     return dequantize(b, bias, scale, None, axis=-1)
