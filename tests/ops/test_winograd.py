@@ -12,7 +12,16 @@ from lanewise.ops.activations import relu
 from lanewise.ops.convolution import Conv
 from lanewise.ops.integer_products import IntegerConv
 from tests.quantized import VARIANTS, random_bytes
-from tests.support import TARGETS, check, examples, kernels_of, noise
+from tests.support import (
+    TARGETS,
+    check,
+    compiled,
+    examples,
+    graph_of,
+    kernels_of,
+    noise,
+    run_guarded,
+)
 
 
 def prefer(monkeypatch, choose):
@@ -47,6 +56,102 @@ def test_any_scheme(monkeypatch, target, seed):
 
     assert is_winograd(build, noise(*shape), target=target, shapes=[loose])
     check(build, noise(*shape), target=target, shapes=[loose], threads=2, tolerance=5e-5)
+
+
+def hostile_inputs(rng, shape):
+    """Inputs whose neighbouring pixels differ widely, or lie at the ends of float32's range."""
+    x = rng.normal(size=shape)
+    pixels = (*shape[:-1], 1)
+    for value in (np.nan, np.inf, -np.inf, 3e38, 1e9, 1e4, 500, 100):
+        yield np.where(rng.random(shape) < 0.01 / shape[-1], value, x)
+    for share in (0.03, 0.5, 0.97):
+        yield x * (rng.random(pixels) < share)
+        yield x * (rng.random(shape) < share)
+    for decades in (1, 2, 8):
+        yield x * 10 ** rng.uniform(0, decades, pixels)
+        yield x * 10 ** (decades * (np.arange(shape[-2]) // 5 % 2))[:, None]
+    for scale in (0, 1e-25, 1e25):
+        yield x * scale * 10 ** rng.uniform(-6, 0, pixels)
+    yield np.eye(shape[-1])[rng.integers(shape[-1], size=shape[:-1])]
+    yield np.where(np.arange(shape[-1]) == 3, 1e6, x * 10 ** rng.uniform(-4, 0, pixels))
+
+
+def assert_each_output_has_its_own_error(conv, weights, inputs, **settings):
+    """Against a float64 sum, and beside the magnitudes of the output's own terms."""
+    inputs = [x.astype(np.float32) for x in inputs]
+    target = settings.pop("target", None)
+    graph = graph_of(lambda b, x: b.apply(conv, x, weights), inputs[0], **settings)
+    executable = compiled(graph, target, threads=2)
+    for number, x in enumerate(inputs):
+        (got,) = run_guarded(executable, x)
+        with np.errstate(all="ignore"):
+            expected, terms = conv.reference(x, weights), conv.reference(abs(x), abs(weights))
+            is_safe = terms < 1e38
+            assert (abs(got - expected) <= 1e-4 * terms)[is_safe].all(), number
+        assert not np.isfinite(got[~np.isfinite(terms)]).any(), number
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("seed", range(examples(6)))
+def test_an_output_depends_on_its_own_window_alone(monkeypatch, target, seed):
+    windows, shape, filters, loose = random_layer(monkeypatch, seed, 10 + TARGETS.index(target))
+    conv, weights = Conv(windows), noise(*filters) / 16
+    assert is_winograd(lambda b, x: b.apply(conv, x, weights), noise(*shape), target=target)
+    inputs = hostile_inputs(np.random.default_rng(seed), shape)
+    assert_each_output_has_its_own_error(conv, weights, inputs, target=target, shapes=[loose])
+
+
+_CHANNELS = np.arange(32)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        np.eye(32)[:, None, None],
+        (_CHANNELS[:, None] // 16 == _CHANNELS // 16)[:, None, None],
+        (np.arange(9) < 4).reshape(3, 3, 1),
+        (np.arange(9)[:, None] == _CHANNELS % 9).reshape(3, 3, 32),
+        noise(32, 3, 3, 32) > 0.5,
+        _CHANNELS != 3,
+        np.where(_CHANNELS == 3, 1e-6, 1),
+        ~((_CHANNELS == 3) & (_CHANNELS[:, None] == 7))[:, None, None],
+        (_CHANNELS != 5)[:, None, None, None],
+        0,
+    ],
+    ids=[
+        "diagonal",
+        "blocks",
+        "causal",
+        "shifts",
+        "pruned",
+        "unread",
+        "faint",
+        "one-unread",
+        "dead-filter",
+        "zeros",
+    ],
+)
+def test_inputs_under_zero_weights_add_no_error(mask):
+    weights = (noise(32, 3, 3, 32) * mask / 16).astype(np.float32)
+    inputs = hostile_inputs(np.random.default_rng(0), (1, 28, 28, 32))
+    finite = (x for x in inputs if np.isfinite(x).all())
+    assert_each_output_has_its_own_error(Conv((Window(3, 1, 1, 1, 1),) * 2), weights, finite)
+
+
+@pytest.mark.parametrize("unit", [1, 1 / 16, 1001])
+def test_sums_of_whole_numbers_are_exact(unit):
+    rng = np.random.default_rng(0)
+    weights = noise(32, 3, 3, 32)
+    weights[7] = rng.choice([-2, -1, 1, 3], (3, 3, 32)) * unit
+    x = rng.integers(1, 4, (1, 28, 28, 32)).astype(np.float32)
+    conv = Conv((Window(3),) * 2)
+    (got,) = check(lambda b, x: b.apply(conv, x, weights), x)
+    np.testing.assert_array_equal(got[..., 7], conv.reference(x, weights)[..., 7])
+
+
+def test_windows_that_lie_wholly_in_the_padding_give_zeros():
+    conv, x = Conv((Window(3, before=3, after=5),) * 2), noise(1, 28, 28, 32)
+    assert_each_output_has_its_own_error(conv, noise(32, 3, 3, 32), [x])
 
 
 @pytest.mark.parametrize("target", [*VARIANTS, "simulated-neon"])

@@ -107,6 +107,10 @@ class Sums:
         if self._ahead:
             self._ahead.step()
 
+    def values(self) -> list[list[Vec]]:
+        """The sums of each pixel, for a tile without a fold."""
+        return [[total.value for total in sums] for sums in self._sums]
+
     def store(self, y: Output[Array], joined: Output[Array] | None, pixels: Span) -> None:
         """`y` is the row. In `joined`, each `fold` pixels of it are one, to fill the vectors."""
         together = self._fold if joined and pixels.count % self._fold == 0 else 1

@@ -46,20 +46,25 @@ class Axis:
         """A long window is a sum of short ones, whose inputs then count as further channels."""
         return int(ceil_div(self.window.size, self.filter.taps))
 
-    def sources(self, patch: Size, part: Size) -> list[Size]:
-        """The inputs of a patch."""
-        first = self.window.source(0, part * self.filter.taps)
-        return [first + at for at in self.positions(patch, self.filter.size)]
+    @property
+    def reach(self) -> int:
+        """The inputs of a patch, in all its parts."""
+        return self.filter.outputs + self.parts * self.filter.taps - 1
 
     def patches(self, outputs: Any) -> Any:
         """For a dimension or an index."""
         dilation = self.window.dilation
         return ceil_div(outputs, self.filter.outputs * dilation) * dilation
 
-    def positions(self, patch: Size, count: int) -> list[Size]:
+    def output(self, patch: Size, step: Size) -> Size:
         dilation = self.window.dilation
-        first = patch // dilation * dilation * self.filter.outputs + patch % dilation
-        return [first + step * dilation for step in range(count)]
+        return (patch // dilation * self.filter.outputs + step) * dilation + patch % dilation
+
+    def source(self, patch: Size, step: Size) -> Size:
+        return self.window.source(self.output(patch, step))
+
+    def sources(self, patch: Size, part: Size) -> list[Size]:
+        return [self.source(patch, part * self.filter.taps + at) for at in range(self.filter.size)]
 
 
 Axes = tuple[Axis, Axis]
@@ -83,6 +88,13 @@ def _unscaled(x: Vec, axes: Axes) -> Vec:
     return x * pow(odd, -1, 1 << 32) >> shift if shift else x
 
 
+def pixel_or_padding(x: Array, padding: Array, row: Size, column: Size) -> Array:
+    height, width, depth = x.shape
+    inside = both(both(row >= 0, row < height), both(column >= 0, column < width))
+    address = choose(inside, x.at(row, column).address, padding.address)
+    return Array.at_address(address, x.dtype, (depth,))
+
+
 def _centred(pixel: Array, padding: Array, lanes: Lanes) -> Vec:
     if pixel.dtype.kind == "f":
         return pixel[lanes]
@@ -104,21 +116,16 @@ def transform_inputs(
     around on its patches. `padding` is the pixel that means 0, for each image."""
     if x.dtype.kind != "f":
         spectra = spectra.bits_as(I16)
-    _, height, width, depth = x.shape
+    depth = x.shape[-1]
     parts = (axes[0].parts, axes[1].parts)
     for patch, part in ((patch, part) for patch in work for part in loop(math.prod(parts))):
         image, *place = unravel(patch, grid)
         rows, columns = map(Axis.sources, axes, place, unravel(part, parts))
-
-        def pixel(row: Size, column: Size, image: Size = image) -> Array:
-            inside = both(both(row >= 0, row < height), both(column >= 0, column < width))
-            address = choose(inside, x.at(image, row, column).address, padding.at(image).address)
-            return Array.at_address(address, x.dtype, (depth,))
-
-        pixels = [[pixel(row, column) for column in columns] for row in rows]
+        own, zero = x.at(image), padding.at(image)
+        pixels = [[pixel_or_padding(own, zero, row, column) for column in columns] for row in rows]
         slot = patch % spectra.shape[2]
         for lanes in x.vectors(target().vector_bytes // spectra.dtype.itemsize):
-            values = [[_centred(each, padding.at(image), lanes) for each in row] for row in pixels]
+            values = [[_centred(each, zero, lanes) for each in row] for row in pixels]
             spectrum = _both_ways(values, *(axis.filter.of_inputs for axis in axes))
             for i, j in itertools.product(range(len(rows)), range(len(columns))):
                 spectra[i, j, slot, lanes + part * depth] = spectrum[i][j]
@@ -137,7 +144,7 @@ def transform_products(
     for patch in work:
         image, *place = unravel(patch, grid)
         rows, columns = (
-            axis.positions(number, axis.filter.outputs)
+            [axis.output(number, step) for step in range(axis.filter.outputs)]
             for axis, number in zip(axes, place, strict=True)
         )
         slot = patch % products.shape[2]
@@ -160,12 +167,13 @@ def _fits(axis: Axis, outputs: Size) -> bool:
 
 @kernel
 def winograd(
-    work: Work, stages: tuple[Callee, Callee, Callee], product_items: int, patches: Size, block: int
+    work: Work, stages: tuple[Callee, ...], product_items: int, patches: Size, block: int
 ) -> None:
-    """An item is a block of patches, which goes through all three stages in the cache."""
-    inputs, multiply, outputs = stages
+    """An item is a block of patches, which goes through all the stages in the cache."""
+    inputs, multiply, *outputs = stages
     for start in loop(work.start * block, work.stop * block, block):
         stop = least(start + block, patches)
         inputs(start, stop)
         multiply(0, product_items)
-        outputs(start, stop)
+        for stage in outputs:
+            stage(start, stop)

@@ -181,7 +181,7 @@ def _panels(plan: Plan, weights: View, tile: Tile, outer: int) -> View:
     *leading, depth, channels = weights.shape
     blocks = ceil_div(channels, columns)
     if (data := weights.data) is not None:
-        return View.of(np.moveaxis(_packed(data, columns, tile.fold), -3, outer))
+        return View.of(np.moveaxis(packed(data, columns, tile.fold), -3, outer))
     panels = View.fresh((*leading[:outer], blocks, *leading[outer:], depth, columns), weights.dtype)
     by_block, whole = panels.move_axis(outer, -2), channels // columns
     copy(plan, weights.split_last(whole, columns), by_block.slice(-2, 0, whole))
@@ -191,7 +191,7 @@ def _panels(plan: Plan, weights: View, tile: Tile, outer: int) -> View:
     return panels
 
 
-def _packed(weights: NDArray, columns: int, fold: int) -> NDArray:
+def packed(weights: NDArray, columns: int, fold: int = 1) -> NDArray:
     """(…, depth, channels) to (…, block, step, column · fold), filled up with zeros."""
     *leading, depth, channels = weights.shape
     steps, blocks = ceil_div(depth, fold), ceil_div(channels, columns)

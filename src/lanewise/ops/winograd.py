@@ -17,8 +17,10 @@ from lanewise.kernels.winograd import (
     transform_products,
     winograd,
 )
+from lanewise.lang import Launch
 from lanewise.ops.lowering import Plan
 from lanewise.ops.products import product_step
+from lanewise.ops.winograd_guard import channel_shares, guard_stage
 from lanewise.ops.winograd_schemes import (
     Scheme,
     all_schemes,
@@ -46,10 +48,14 @@ def try_winograd(
     depth, count = int(x.shape[-1]), int(filters.size)
     direct = typical(product(out.shape[:-1])) * count / (1.9 * plan.target.lanes)
     schemes = all_schemes(windows, out.shape, depth, plan.target, is_whole=False)
-    if scheme := best_scheme(schemes, with_fetching(direct, 4 * count)):
-        weights = _transformed(np.asarray(filters.data, np.float64), scheme.axes).astype(F32)
-        _run(plan, scheme, x, View.of(np.zeros((1, depth), x.dtype)), weights, bias, out)
-    return scheme is not None
+    scheme, data = best_scheme(schemes, with_fetching(direct, 4 * count)), np.asarray(filters.data)
+    if scheme is None or (shares := channel_shares(data, windows)) is None:
+        return False
+    padding = View.of(np.zeros((1, depth), x.dtype)).broadcast_to((x.shape[0], depth))
+    weights = _transformed(data.astype(np.float64), scheme.axes).astype(F32)
+    guard = guard_stage(plan, x, padding, data, shares, bias, out, scheme.axes)
+    _run(plan, scheme, x, padding, weights, bias, out, guard)
+    return True
 
 
 def try_integer_winograd(
@@ -82,6 +88,7 @@ def try_integer_winograd(
         weights = _transformed(np.moveaxis(filters, 0, -1).astype(F32), scheme.axes)
         zero = zero if zero.strides[0] != 0 else zero.slice(0, 0, 1)
         padding = plan.dense(zero.insert_axis(1).broadcast_to((zero.shape[0], depth)))
+        padding = padding.broadcast_to((x.shape[0], depth))
         _run(plan, scheme, x, padding, _in_pairs(weights), None, out)
     return scheme is not None
 
@@ -114,11 +121,11 @@ def _run(
     weights: NDArray,
     bias: View | None,
     out: Output[View],
+    *later: tuple[Launch, Dim],
 ) -> None:
-    """x and the output have two spatial axes."""
+    """x and the output have two spatial axes. `later` stages come with their cycles a patch."""
     axes, grid = scheme.axes, patch_grid(scheme.axes, out.shape)
     patches, (depth, channels) = product(grid), weights.shape[2:]
-    padding = padding.broadcast_to((x.shape[0], x.shape[-1]))
     spectra, products = (_planes(scheme, patches, n, weights.dtype) for n in (depth, channels))
     forward = transform_inputs(x=x, padding=padding, spectra=spectra, axes=axes, grid=grid)
     back = transform_products(products=products, bias=bias, y=out, axes=axes, grid=grid)
@@ -127,15 +134,18 @@ def _run(
         plan, spectra, transformed, None, Output(products), (Window(1),)
     )
     each = 2 * product(spectra.shape[:2]) // plan.target.lanes + 1
+    last = [(back, channels * each), *later]
     if scheme.block is None:
         plan.run(forward, items=patches, cycles=patches * depth * each)
         plan.run(multiply, items=items, cycles=cycles)
-        plan.run(back, items=patches, cycles=patches * channels * each)
+        for stage, a_patch in last:
+            plan.run(stage, items=patches, cycles=patches * a_patch)
         return
     blocks = ceil_div(patches, scheme.block)
-    stages = (forward, multiply, back)
+    stages = (forward, multiply, *(stage for stage, _ in last))
     launch = winograd(stages=stages, product_items=items, patches=patches, block=scheme.block)
-    plan.run(launch, items=blocks, cycles=blocks * cycles + patches * (depth + channels) * each)
+    a_patch = depth * each + sum(cost for _, cost in last)
+    plan.run(launch, items=blocks, cycles=blocks * cycles + patches * a_patch)
 
 
 def _in_parts(filters: NDArray, axes: Axes) -> NDArray:
