@@ -57,9 +57,13 @@ class Reducer:
     identity: float
     #: The size by which each total is divided, if any.
     divisor: Any = None
+    #: Whether NaN beats every number to a maximum or minimum, or loses to every number.
+    nan_wins: bool = True
 
     def start(self) -> Running:
-        return Running(_COMBINE[self.kind], self.identity, self.dtype)
+        if self.nan_wins or self.dtype.kind != "f":
+            return Running(_COMBINE[self.kind], self.identity, self.dtype)
+        return Running(lambda a, b: select(_beats(b, a, self), b, a), np.nan, self.dtype)
 
     def joined(self, partials: Sequence[Running]) -> Running:
         for other in partials[1:]:
@@ -135,7 +139,7 @@ def _row_total(terms: Array, reducer: Reducer) -> Vec:
 
 @kernel
 def find_in_columns(work: Work, x: Array, y: Array, reducer: Reducer, last: bool) -> None:
-    """The index of each extreme along the last axis, or of a NaN. Each lane is one result."""
+    """The index of each extreme along the last axis. Each lane is one result."""
     *outer, columns, length = x.shape
     counter = _counter_type(length)
     for *row, block in work.over(*outer, ceil_div(columns, target().lanes)):
@@ -162,7 +166,7 @@ def find_in_rows(work: Work, x: Array, y: Array, reducer: Reducer, last: bool) -
             value = x[*row, lanes]
             matches = value.equals(best)
             if x.dtype.kind == "f":
-                matches |= is_nan(value)
+                matches |= is_nan(value if reducer.nan_wins else best)
             at = lanes_of(range(lanes.width), counter) + convert(as_scalar(lanes.start), counter)
             found.take(select(matches, at, nowhere), lanes)
         y[row] = convert(found.across_lanes(), y.dtype)
@@ -170,7 +174,9 @@ def find_in_rows(work: Work, x: Array, y: Array, reducer: Reducer, last: bool) -
 
 def _beats(a: Vec, b: Vec, reducer: Reducer) -> Vec:
     wins = a > b if reducer.kind == "max" else a < b
-    return wins | (is_nan(a) & ~is_nan(b)) if a.dtype.kind == "f" else wins
+    if a.dtype.kind != "f":
+        return wins
+    return wins | (is_nan(a) & ~is_nan(b) if reducer.nan_wins else is_nan(b) & ~is_nan(a))
 
 
 def _counter_type(length: Size) -> DType:

@@ -161,13 +161,15 @@ def reduce(b: Builder, kind: Kind, x: Tensor, axes: Sequence[int], *, keep: bool
 
 @dataclass(frozen=True)
 class ArgExtreme(Native):
-    """The index of the first largest or smallest element, or of a NaN. Keeps `axis` with size 1."""
+    """The index of the first largest or smallest element. Keeps `axis` with size 1."""
 
     kind: Literal["max", "min"]
     axis: int
     #: Whether ties go to the last index.
     last: bool = False
     dtype: DType = I64
+    #: Whether NaN beats every number, as in NumPy, or loses to every number.
+    nan_wins: bool = True
 
     @property
     def name(self) -> str:
@@ -185,6 +187,9 @@ class ArgExtreme(Native):
 
     def reference(self, x: NDArray) -> NDArray:
         find = np.argmax if self.kind == "max" else np.argmin
+        if not self.nan_wins:
+            of_numbers = np.fmax if self.kind == "max" else np.fmin
+            x, find = x == of_numbers.reduce(x, self.axis, keepdims=True), np.argmax
         found = find(np.flip(x, self.axis) if self.last else x, self.axis, keepdims=True)
         return np.asarray(x.shape[self.axis] - 1 - found if self.last else found)
 
@@ -201,7 +206,7 @@ class ArgExtreme(Native):
                 product(y.shape[:-1]) * ceil_div(y.shape[-1], lanes),
             )
         reducer = kernels.Reducer(self.kind, register_type(x.dtype), identity(self.kind, x.dtype))
-        launch = body(x=x, y=y, reducer=reducer, last=self.last)
+        launch = body(x=x, y=y, reducer=replace(reducer, nan_wins=self.nan_wins), last=self.last)
         plan.run(launch, items=items, cycles=3 * x.size // lanes)
 
 
