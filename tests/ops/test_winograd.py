@@ -102,35 +102,21 @@ def test_an_output_depends_on_its_own_window_alone(monkeypatch, target, seed):
 
 
 _CHANNELS = np.arange(32)
+_MASKS = {
+    "diagonal": np.eye(32)[:, None, None],
+    "blocks": (_CHANNELS[:, None] // 16 == _CHANNELS // 16)[:, None, None],
+    "causal": (np.arange(9) < 4).reshape(3, 3, 1),
+    "shifts": (np.arange(9)[:, None] == _CHANNELS % 9).reshape(3, 3, 32),
+    "pruned": noise(32, 3, 3, 32) > 0.5,
+    "an unread channel": _CHANNELS != 3,
+    "a faint channel": np.where(_CHANNELS == 3, 1e-6, 1),
+    "one filter skips a channel": ~((_CHANNELS == 3) & (_CHANNELS[:, None] == 7))[:, None, None],
+    "a dead filter": (_CHANNELS != 5)[:, None, None, None],
+    "zeros": 0,
+}
 
 
-@pytest.mark.parametrize(
-    "mask",
-    [
-        np.eye(32)[:, None, None],
-        (_CHANNELS[:, None] // 16 == _CHANNELS // 16)[:, None, None],
-        (np.arange(9) < 4).reshape(3, 3, 1),
-        (np.arange(9)[:, None] == _CHANNELS % 9).reshape(3, 3, 32),
-        noise(32, 3, 3, 32) > 0.5,
-        _CHANNELS != 3,
-        np.where(_CHANNELS == 3, 1e-6, 1),
-        ~((_CHANNELS == 3) & (_CHANNELS[:, None] == 7))[:, None, None],
-        (_CHANNELS != 5)[:, None, None, None],
-        0,
-    ],
-    ids=[
-        "diagonal",
-        "blocks",
-        "causal",
-        "shifts",
-        "pruned",
-        "unread",
-        "faint",
-        "one-unread",
-        "dead-filter",
-        "zeros",
-    ],
-)
+@pytest.mark.parametrize("mask", _MASKS.values(), ids=_MASKS)
 def test_inputs_under_zero_weights_add_no_error(mask):
     weights = (noise(32, 3, 3, 32) * mask / 16).astype(np.float32)
     inputs = hostile_inputs(np.random.default_rng(0), (1, 28, 28, 32))

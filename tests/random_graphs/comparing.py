@@ -39,13 +39,19 @@ def _compare(case, target):
     reference = compiled(case.graph, "reference")
     counts = Counter(["graphs", target, *{step.kernel or "numpy" for step in executable.steps()}])
     for arrays in case.runs:
-        results = _run(executable, arrays)
-        balls = enclose(case.graph, [exact(x) for x in arrays])
-        for got, expected, ball in zip(results, reference.run(arrays), balls, strict=True):
-            assert_within(got, expected, ball.radius)
-            typical = np.sqrt(np.mean(expected.astype(float) ** 2)) if expected.size else 0
-            sharp = _SHARP * typical if expected.dtype.kind == "f" else 1
-            counts.update(elements=got.size, sharp=int((ball.radius <= sharp).sum()))
+        counts.update(compare_run(case.graph, executable, reference, arrays))
+    return counts
+
+
+def compare_run(graph, executable, reference, arrays):
+    """Returns how many elements were compared, and how many of those within a sharp bound."""
+    counts, results = Counter(), _run(executable, arrays)
+    balls = enclose(graph, [exact(x) for x in arrays])
+    for got, expected, ball in zip(results, reference.run(arrays), balls, strict=True):
+        assert_within(got, expected, ball.radius)
+        typical = np.sqrt(np.mean(expected.astype(float) ** 2)) if expected.size else 0
+        sharp = _SHARP * typical if expected.dtype.kind == "f" else 1
+        counts.update(elements=got.size, sharp=int((ball.radius <= sharp).sum()))
     return counts
 
 

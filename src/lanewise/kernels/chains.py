@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import Work, kernel, least, loop, most, when
+from lanewise.lang import Work, kernel, least, loop, most
 
 
 @dataclass(frozen=True)
@@ -40,5 +40,4 @@ def chain(work: Work, links: tuple[Link, ...]) -> None:
                 rate, first, last = link.reach.rate, link.reach.first, link.reach.last
                 start = most(row * rate + last, most(part.start * rate + first, 0))
                 stop = least((row + 1) * rate + last, link.rows)
-                with when(start < stop):
-                    link.step(*((image * link.rows + y) * link.items_a_row for y in (start, stop)))
+                link.step(*((image * link.rows + y) * link.items_a_row for y in (start, stop)))

@@ -157,10 +157,15 @@ def _divides(b: Size, a: Size) -> bool:
 def _divide(a: Size, b: Size) -> Size:
     if isinstance(a, Index) and isinstance(b, int) and _divides(b, a):
         return Index({name: k // b for name, k in a.terms.items()}, a.number // b)
-    return Index({code().pure(f"udiv {as_scalar(a)}, {as_scalar(b).name}"): 1})
+    return _unsigned("udiv", a, b)
 
 
 def _remainder(a: Size, b: Size) -> Size:
     if isinstance(a, Index) and _divides(b, a):
         return a.number % b
-    return Index({code().pure(f"urem {as_scalar(a)}, {as_scalar(b).name}"): 1})
+    return _unsigned("urem", a, b)
+
+
+def _unsigned(opcode: str, a: Size, b: Size) -> Size:
+    # A size of 0 would trap. It belongs to empty work, which has no use for the result.
+    return Index({code().pure(f"{opcode} {as_scalar(a)}, {as_scalar(most(b, 1)).name}"): 1})

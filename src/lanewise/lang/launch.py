@@ -49,7 +49,7 @@ FOREIGN = "<foreign>"
 
 @dataclass(frozen=True)
 class Work:
-    """The items that one call is to do. Iterating over it loops over them."""
+    """The items, one or more, that one call is to do. Iterating over it loops over them."""
 
     start: Size
     stop: Size
@@ -130,8 +130,9 @@ class Callee:
     thread: Size
 
     def __call__(self, start: Size, stop: Size) -> None:
-        status = call(self.address, self.bases, self.arguments, start, stop, self.thread)
-        fail_if(status > Status.DONE.value)
+        with when(start < stop):
+            status = call(self.address, self.bases, self.arguments, start, stop, self.thread)
+            fail_if(status > Status.DONE.value)
 
 
 @dataclass(frozen=True)
