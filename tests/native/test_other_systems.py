@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import re
+import sys
 from functools import cache
 from unittest import mock
 
@@ -12,9 +13,9 @@ import pytest
 import lanewise as lw
 from lanewise import kernels
 from lanewise.lang.families import target_for
-from lanewise.native import arguments, entry, maps, pool, repeats, selfcheck, slicing
+from lanewise.lang.host import find_target
+from lanewise.native import arguments, compiler, entry, maps, pool, repeats, selfcheck, slicing
 from lanewise.native.code import Routine
-from lanewise.native.compiler import WINDOWS_SYMBOLS, compile_assembly
 from lanewise.native.cpython import imports
 from lanewise.ops.integer_products import IntegerMatMul
 from lanewise.ops.split import CopyParts
@@ -34,13 +35,20 @@ SYSTEMS = {
     "aarch64-pc-windows-msvc": "neon-dotprod",
     "x86_64-unknown-linux-gnu": "sse4",
 }
+WINDOWS = [triple for triple in SYSTEMS if "windows" in triple]
+#: On Windows, the linker takes only that system's objects. Elsewhere it takes all the others.
+LINKED_HERE = (
+    [triple for triple in WINDOWS if triple == find_target().triple]
+    if sys.platform == "win32"
+    else [triple for triple in SYSTEMS if triple not in WINDOWS]
+)
 ROUTINES = (
     arguments.is_finite_array, entry.run, entry.rerun, maps.run_map, pool.worker, repeats.repeat,
     selfcheck.compare_instructions, slicing.cut,
 )  # fmt: skip
-_REFERENCE = re.compile(
-    r"(?m)^\t(?:callq|jmp|bl|b|\.globl)\t(\w+)|(\w+)@GOT|^\tadrp\t\w+, (?::got:)?([A-Za-z_]\w*)"
-)
+#: An address that no short offset reaches.
+FAR_AWAY = 1 << 62
+_CALLED = re.compile(r"(?m)^\t(?:callq|jmp|bl|b)\t(\w+)")
 
 
 def large_layers(x):
@@ -74,11 +82,20 @@ def graphs():
     return [splitting, multiplying, *(call.args[0] for call in planning.call_args_list)]
 
 
-def undefined_symbols(unit, target):
-    assembly = compile_assembly(str(unit.trace("own", target)), target)
-    named = {"".join(groups) for groups in _REFERENCE.findall(assembly)}
-    undefined = named - set(re.findall(r"(?m)^(\w+)(?:@\w+)?:", assembly))
-    return {name.removeprefix("_") if "apple" in target.triple else name for name in undefined}
+def link(unit, target, given=()):
+    """Links the unit into this process, which JITLink can do with an object of any system."""
+    prefix = "_" if "apple" in target.triple else ""
+    image = compiler.compile_object(str(unit.trace("own", target)), target)
+    places = {prefix + name: FAR_AWAY for name in given}
+    return compiler.link({f"{prefix}own": image}, places)[f"{prefix}own"]
+
+
+def units_for(target):
+    """Some of each family of kernels, and every routine, each with the functions it may call."""
+    units = {unit.key: unit for graph in graphs() for unit in plan(graph, target).kernels}
+    one_or_other = {"convolve_pairs", "convolve_channels"}
+    assert kernel_names() - {unit.name for unit in units.values()} < one_or_other
+    return [*((x, ()) for x in units.values()), *((Routine(x), imports()) for x in ROUTINES)]
 
 
 def kernel_names():
@@ -87,24 +104,31 @@ def kernel_names():
     return {name for name, x in values if getattr(x, "__qualname__", "").startswith("kernel.")}
 
 
-@pytest.mark.parametrize("triple", SYSTEMS)
-def test_kernels_and_routines_need_only_what_the_linker_gives(triple):
+@pytest.mark.parametrize("triple", LINKED_HERE)
+def test_everything_links(triple):
     target = target_for(SYSTEMS[triple], triple)
-    given = set(WINDOWS_SYMBOLS if "windows" in triple else ())
-    units = {unit.key: unit for graph in graphs() for unit in plan(graph, target).kernels}
-    for unit in units.values():
-        assert undefined_symbols(unit, target) <= given, unit.key
-    for body in ROUTINES:
-        assert undefined_symbols(Routine(body), target) <= given | imports().keys(), body
-
-    one_or_other = {"convolve_pairs", "convolve_channels"}
-    assert kernel_names() - {unit.name for unit in units.values()} < one_or_other
+    for unit, given in units_for(target):
+        assert link(unit, target, given), unit.key
 
 
+@pytest.mark.parametrize("triple", WINDOWS)
+def test_an_object_for_windows_is_one_section(triple):
+    """No offset then leaves its section, but for a call, which the linker gives a stub there."""
+    target = target_for(SYSTEMS[triple], triple)
+    for unit, given in units_for(target):
+        assembly = compiler.compile_assembly(str(unit.trace("own", target)), target)
+        assert not re.search(r"(?m)^\t\.(section|data|bss|l?comm|seh_proc)\b", assembly), unit.key
+        assert re.findall(r"\t\.globl\t(.*)", assembly) == ["own"], unit.key
+        assert set(_CALLED.findall(assembly)) <= {compiler.STACK_PROBE, *given}, unit.key
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs JITLink")
 def test_a_library_call_would_be_seen():
     def fused(address):
         x = lw.lang.Array.at_address(address, np.dtype("f4"), (1,))
         x[0] = lw.lang.vec.overloaded("fma", x[0], x[0], x[0])
 
     target = target_for("sse4", "x86_64-apple-darwin")
-    assert undefined_symbols(Routine(fused), target) == {"fmaf"}
+    assert link(Routine(fused), target, ["fmaf"])
+    with pytest.raises(RuntimeError, match="Failed to materialize"):
+        link(Routine(fused), target)

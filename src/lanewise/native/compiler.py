@@ -1,7 +1,13 @@
-"""LLVM IR to machine code, and machine code into this process."""
+"""LLVM IR to machine code, and machine code into this process.
+
+Code reaches its constants by 32-bit offsets, so they must be mapped close to it. JITLink gives each
+object one block of memory. On Windows llvmlite has only RuntimeDyld, which maps each section
+wherever there is room and aborts if an offset overflows, so there an object has just one section.
+"""
 
 import ctypes
 import itertools
+import re
 import sys
 import threading
 import weakref
@@ -14,7 +20,10 @@ from lanewise.base.forking import no_fork
 #: Held around all work in LLVM, by a thread that holds off forks.
 lock = threading.RLock()
 
-WINDOWS_SYMBOLS = ("__chkstk", "_fltused")
+#: On Windows, a function with a large frame calls this to touch the frame's pages in order.
+STACK_PROBE = "__chkstk"
+#: A change of section, the export of a constant such as `__ymm@3f80…`, and a mark for C's runtime.
+_COFF_DIRECTIVES = re.compile(r"^\t\.(section|globl\t(.*@|_fltused)).*\n", re.MULTILINE)
 
 Kept = TypeVar("Kept")
 _LIBRARIES_A_LINKER = 32
@@ -77,13 +86,31 @@ def _parsed(ir: str, target: Processor) -> Any:
 
 
 def compile_object(ir: str, target: Processor) -> bytes:
+    if _is_windows(target.triple):
+        text = compile_assembly(ir, target).replace("\\", r"\5C").replace('"', r"\22")
+        ir = f'target triple = "{target.triple}"\nmodule asm "{text}"'
     with no_fork(), lock, _parsed(ir, target) as module:
         return bytes(_machine(target).emit_object(module))
 
 
 def compile_assembly(ir: str, target: Processor) -> str:
     with no_fork(), lock, _parsed(ir, target) as module:
-        return str(_machine(target).emit_assembly(module))
+        assembly = str(_machine(target).emit_assembly(module))
+    return _in_one_section(assembly) if _is_windows(target.triple) else assembly
+
+
+def _is_windows(triple: str) -> bool:
+    return "windows" in triple
+
+
+def _in_one_section(assembly: str) -> str:
+    """Constants come first, and the code starts on a cache line as it would in its own section.
+
+    The assembler then resolves x86's offsets itself. RuntimeDyld aborts on those that have a
+    negative addend, as in an instruction that has both a constant and an immediate.
+    """
+    body = assembly[assembly.index("\t.file") :]  # The assembler writes its own header.
+    return _COFF_DIRECTIVES.sub("", body).replace("\t.text\n", "\t.p2align\t6\n")
 
 
 def keep_forever(value: Kept) -> Kept:
@@ -96,7 +123,7 @@ def keep_forever(value: Kept) -> Kept:
 def _linker(generation: int) -> Any:
     """A linker keeps some 10 KB for every library that it has ever had, so each serves only a few
     and is freed with the last of them."""
-    return _llvm().create_lljit_compiler()
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 @no_fork()
@@ -117,12 +144,10 @@ class Library:
 
 
 def _system_imports() -> dict[str, int]:
-    """What LLVM's code refers to of its own accord. On Windows, a function with a large frame calls
-    `__chkstk`, and one with floats names `_fltused`, which nothing reads."""
+    """What LLVM's code refers to of its own accord."""
     if sys.platform != "win32":
         return {}
-    probe = ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p).value or 0
-    return dict.fromkeys(WINDOWS_SYMBOLS, probe)
+    return {STACK_PROBE: ctypes.cast(ctypes.windll.ntdll[STACK_PROBE], ctypes.c_void_p).value or 0}
 
 
 def link(objects: Mapping[str, bytes], imports: Mapping[str, int]) -> Library:

@@ -30,7 +30,7 @@ _PYTHON_FUNCTIONS = """
     Py_IncRef Py_DecRef PyTuple_New PyTuple_SetItem PyList_Size PyList_GetItem PyLong_FromLongLong
     PyFloat_AsDouble PyObject_CallOneArg PyObject_Vectorcall PyEval_SaveThread PyEval_RestoreThread
     PyErr_CheckSignals PyErr_Clear PyErr_Occurred PyList_New PyList_SetItem
-    PyLong_AsLongLongAndOverflow
+    PyLong_AsLongLongAndOverflow PyContextVar_Get
     PyThread_start_new_thread PyThread_acquire_lock PyThread_release_lock
 """
 #: Positions in NumPy's table of C functions.
