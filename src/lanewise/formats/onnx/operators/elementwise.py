@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from lanewise.formats.onnx.float16 import explicit_cast
 from lanewise.formats.onnx.signatures import AnyTensor, NoTranslationError, choice, translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.formats.onnx.tensors import is_plain
@@ -140,7 +141,7 @@ def _cast(
         if x.data is None:
             raise NoTranslationError(f"the type {x.dtype}")
         x = constant(x.data.astype(F32))
-    return cast(b, x, to)
+    return explicit_cast(b, x, to)
 
 
 @translates("CastLike")
