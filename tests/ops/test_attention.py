@@ -3,6 +3,7 @@ import pytest
 
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
+from lanewise.kernels.attention import Zeros
 from lanewise.ops.attention import Attention
 from lanewise.ops.shapes import transpose
 from tests.passes.spelling import normal
@@ -72,8 +73,29 @@ def test_threads_change_no_bit():
 
 
 @pytest.mark.parametrize("queries", [1, 4])
-def test_nan_weights_can_count_as_zero(queries):
+@pytest.mark.parametrize(
+    ("zeros", "expected"), [(Zeros.IF_HIDDEN, [0, np.nan, 1]), (Zeros.IF_NAN, [0, 0, 1])]
+)
+def test_queries_that_give_zeros(queries, zeros, expected):
     mask = np.array([[[-np.inf]], [[np.nan]], [[0]]], np.float32)
-    arrays = normal((3, queries, 4), (8, 4), (8, 4))
-    (got,) = check(attention(nan_weighs_nothing=True), *arrays, mask)
-    assert got.any((1, 2)).tolist() == [False, False, True]
+    q, k = normal((3, queries, 4), (8, 4))
+    (got,) = check(attention(zeros=zeros), q, k, np.ones((8, 4), np.float32), mask)
+    np.testing.assert_allclose(got.mean((1, 2)), expected, 1e-6)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("queries", [1, 19])
+def test_a_hidden_key_has_no_effect_whatever_it_holds(target, queries):
+    q, k, v, noise = normal((2, queries, 4), (2, 70, 4), (2, 70, 9), (queries, 70))
+    seen = (noise > 0) & (np.arange(70) % 3 > 0)
+    expected = Attention(0.3).reference(q, k, v, np.where(seen, 0, -np.inf)).astype(np.float32)
+    k[:, ::6], k[:, 3::6], v[0, ::3], v[1, 66, 8] = np.nan, np.inf, np.nan, -np.inf
+    (got,) = check(attention(), q, k, v, seen, target=target)
+    assert_close(got, expected)
+
+
+def test_a_later_value_reaches_only_later_queries():
+    q, k, v = normal((20, 4), (20, 4), (20, 3))
+    v[7, 0], v[12, 1] = np.nan, np.inf
+    (got,) = check(attention(causal=True), q, k, v)
+    assert np.isfinite(got).sum(0).tolist() == [7, 12, 20]

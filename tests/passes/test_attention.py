@@ -32,7 +32,11 @@ def torch_with_a_hidden_row(q, k, v, mask):
     return weights.where(weights.is_nan(), 0.0, keep=False) @ v
 
 
-@pytest.mark.parametrize("spelling", [bert, gpt2, whisper, torch_with_a_hidden_row])
+def filled(q, k, v, mask):
+    return (q @ k.swapped() + mask).where(~SEEN, -3.0, keep=False).softmax() @ v
+
+
+@pytest.mark.parametrize("spelling", [bert, gpt2, whisper, filled, torch_with_a_hidden_row])
 def test_spellings(spelling):
     names = operators_after(find_attention, spelling, *arrays())
     assert "attention" in names
@@ -55,7 +59,8 @@ def weights_are_wanted(q, k, v, mask):
         weights_are_wanted,
         lambda q, k, v, mask: (q @ k.swapped()).softmax(-2) @ v,
         lambda q, k, v, mask: ((q @ k.swapped() + mask) * 2).softmax() @ v,
-        lambda q, k, v, mask: (q @ k.swapped()).where(SEEN, -3.0).softmax() @ v,
+        lambda q, k, v, mask: (q @ k.swapped()).where(SEEN, mask.tensor).softmax() @ v,
+        lambda q, k, v, mask: (q @ k.swapped() * 0).softmax() @ v,
         lambda q, k, v, mask: (q @ k.swapped()).reshape(2, 3, 7, 5).softmax() @ q,
     ],
 )

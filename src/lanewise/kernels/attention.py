@@ -8,15 +8,16 @@ Only the queries and the results are transposed, once for each block of them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Generic
 
-import numpy as np
-
 from lanewise.graph.dims import ceil_div
-from lanewise.graph.tensor import F32, I32
+from lanewise.graph.tensor import BOOL, F32, I32
 from lanewise.kernels.output import Memory, Output
+from lanewise.kernels.softmax import LOWEST
 from lanewise.lang import (
     Array,
     Lanes,
@@ -28,7 +29,9 @@ from lanewise.lang import (
     as_scalar,
     convert,
     cut,
+    either,
     fma,
+    is_nan,
     kernel,
     least,
     loop,
@@ -41,13 +44,39 @@ from lanewise.lang import (
     target,
     when,
 )
-from lanewise.lang.math import exp_nonpositive
-from lanewise.lang.shuffles import transpose
+from lanewise.lang.folds import pairwise
+from lanewise.lang.math import exp_nonpositive, tanh
+from lanewise.lang.shuffles import any_lane, transpose
 
 #: Keys in a block of scores. It is a multiple of every lane count and of every tile's height.
 KEY_BLOCK = 64
-#: A peak starts here and not at −inf, so that a block of hidden keys weighs 0 and not NaN.
-_LOWEST = float(np.finfo(F32).min)
+
+
+class Zeros(Enum):
+    """The queries that give zeros, where a softmax would give NaN."""
+
+    NEVER = auto()
+    #: Those whose scores are all −inf.
+    IF_HIDDEN = auto()
+    #: Those too that have a NaN among their weights for any other reason.
+    IF_NAN = auto()
+
+
+@dataclass(frozen=True)
+class Masking:
+    """What becomes of a scaled product: a soft cap, and then each mask in turn."""
+
+    cap: float
+    #: For each bool mask, the score of a key that it hides.
+    fills: tuple[float, ...]
+
+    def __call__(self, score: Vec, *masks: Vec) -> Vec:
+        if self.cap:
+            score = tanh(score / self.cap) * self.cap
+        fills = iter(self.fills)
+        for mask in masks:
+            score = select(mask, score, next(fills)) if mask.dtype == BOOL else score + mask
+        return score
 
 
 @dataclass(frozen=True)
@@ -57,21 +86,24 @@ class Heads(Generic[Memory]):
     q: Memory
     k: Memory
     v: Memory
-    mask: Memory | None
+    masks: tuple[Memory, ...]
     y: Output[Memory]
     #: A size, or None. If it is given, query i sees only the keys up to i + `past`.
     past: Any
-    nan_weighs_nothing: bool
+    masking: Masking
+    zeros: Zeros
+    #: Whether a value of weight 0 adds nothing, even if it is NaN or infinite.
+    skips_zeros: bool
 
     def part(self: Heads[Array], head: list[Size], queries: slice) -> Heads[Array]:
-        return Heads(
-            self.q.at(*head, queries),
-            self.k.at(*head),
-            self.v.at(*head),
-            None if self.mask is None else self.mask.at(*head, queries),
-            self.y.at(*head, queries),
-            None if self.past is None else self.past + queries.start,
-            self.nan_weighs_nothing,
+        return replace(
+            self,
+            q=self.q.at(*head, queries),
+            k=self.k.at(*head),
+            v=self.v.at(*head),
+            masks=tuple(mask.at(*head, queries) for mask in self.masks),
+            y=self.y.at(*head, queries),
+            past=None if self.past is None else self.past + queries.start,
         )
 
 
@@ -83,6 +115,8 @@ class Workspace(Generic[Memory]):
     queries: Memory
     scores: Memory
     sums: Memory
+    #: (keys, block) for each mask but one, which waits in `scores`.
+    masks: tuple[Memory, ...]
 
 
 @kernel
@@ -119,7 +153,7 @@ def _weigh_values(
     """Leaves the results of one block of queries in `space.sums`."""
     (queries, _), (keys, width) = head.q.shape, head.v.shape
     seen = keys if head.past is None else least(keys, queries + head.past)
-    peaks, totals = [Var(splat(_LOWEST)) for _ in group], [Var(splat(0)) for _ in group]
+    peaks, totals = [Var(splat(LOWEST)) for _ in group], [Var(splat(0)) for _ in group]
     for column in loop(width):
         for lanes in group:
             space.sums[column, lanes] = 0
@@ -140,20 +174,48 @@ def _weigh_values(
         for total, decay, new in zip(totals, decays, added, strict=True):
             total.value = fma(total.value, decay, new.value)
 
-        values = _swapped(head.v.at(block))
-        for columns in spans(0, width, height):
-            for column, sums in _tile(values, columns, space.scores, group):
-                for lanes, decay, new_sum in zip(group, decays, sums, strict=True):
-                    space.sums[column, lanes] = fma(space.sums[column, lanes], decay, new_sum)
+        _add_values(head, block, space, group, height, decays)
 
     with when(seen > 0):
         shares = [1 / total.value for total in totals]
         for column in loop(width):
             for lanes, share in zip(group, shares, strict=True):
                 mean = space.sums[column, lanes] * share
-                if head.nan_weighs_nothing:
+                if head.zeros is Zeros.IF_HIDDEN:
+                    mean = select(share.equals(math.inf), 0, mean)
+                elif head.zeros is Zeros.IF_NAN:
                     mean = select(share < math.inf, mean, 0)
                 space.sums[column, lanes] = mean
+
+
+def _add_values(
+    head: Heads[Array],
+    block: slice,
+    space: Workspace[Array],
+    group: list[Lanes],
+    height: int,
+    decays: list[Vec],
+) -> None:
+    """Adds a block of values to `space.sums`, by the weights that are now in `space.scores`."""
+
+    def add(tile: list[tuple[Size, list[Vec]]]) -> None:
+        for column, sums in tile:
+            for lanes, decay, new_sum in zip(group, decays, sums, strict=True):
+                space.sums[column, lanes] = fma(space.sums[column, lanes], decay, new_sum)
+
+    values = _swapped(head.v.at(block))
+    for columns in spans(0, values.shape[0], height):
+        tile = _tile(values, columns, space.scores, group)
+        if not head.skips_zeros:
+            add(tile)
+            continue
+        # Every lane meets every value, so one vector of each column shows any that isn't finite.
+        probe = pairwise(operator.add, [sums[0] for _, sums in tile])
+        with either(any_lane(is_nan(probe * 0)), rarely=True) as otherwise:
+            for column in loop(columns.start, columns.start + columns.count):
+                add(_tile(values, Span(column, 1), space.scores, group, skips_zeros=True))
+            otherwise()
+            add(tile)
 
 
 def _score(
@@ -165,16 +227,12 @@ def _score(
     peaks: list[Var],
 ) -> None:
     """Fills `space.scores` for a block of keys, and raises `peaks` to them."""
-    mask = None if head.mask is None else head.mask.at(slice(None), block)
-    has_own_rows = mask is not None and mask.strides[0] != 0
-    if mask is not None and has_own_rows:
-        for key, lanes, x in _transposed(mask):
-            space.scores[key, lanes] = x
+    rooms = iter((space.scores, *space.masks))
+    masks = [_by_key(mask.at(slice(None), block), rooms) for mask in head.masks]
     for keys in spans(0, block.stop - block.start, height):
-        for key, scores in _tile(head.k.at(block), keys, space.queries, group):
-            for lanes, score, peak in zip(group, scores, peaks, strict=True):
-                if mask is not None:
-                    score += space.scores[key, lanes] if has_own_rows else mask[0, key]
+        for key, products in _tile(head.k.at(block), keys, space.queries, group):
+            for lanes, product, peak in zip(group, products, peaks, strict=True):
+                score = head.masking(product, *(mask(key, lanes) for mask in masks))
                 if head.past is not None:
                     first_to_see = convert(as_scalar(most(block.start + key - head.past, 0)), I32)
                     score = select(lanes.positions() < first_to_see, -math.inf, score)
@@ -182,8 +240,20 @@ def _score(
                 peak.value = maximum(peak.value, score, nan=False)
 
 
-def _tile(a: Array, rows: Span, b: Array, group: list[Lanes]) -> list[tuple[Size, list[Vec]]]:
-    """Each of these rows of `a @ b`, with its vectors."""
+def _by_key(mask: Array, rooms: Iterator[Array]) -> Callable[[Size, Lanes], Vec]:
+    """Reads a mask with lanes across queries. If those differ, it is transposed into a room."""
+    if mask.strides[0] == 0:
+        return lambda key, lanes: mask[0, key]
+    room = next(rooms)
+    for key, lanes, x in _transposed(mask):
+        room[key, lanes] = x
+    return lambda key, lanes: room[key, lanes] > 0 if mask.dtype == BOOL else room[key, lanes]
+
+
+def _tile(
+    a: Array, rows: Span, b: Array, group: list[Lanes], *, skips_zeros: bool = False
+) -> list[tuple[Size, list[Vec]]]:
+    """Each of these rows of `a @ b`, with its vectors. The zeros that may be skipped are `b`'s."""
     sums = [[Var(splat(0)) for _ in group] for _ in rows]
     # Most of the time goes on the largest tile, so only its loop is worth unrolling.
     is_largest = rows.count * len(group) > target().registers // 2
@@ -193,8 +263,9 @@ def _tile(a: Array, rows: Span, b: Array, group: list[Lanes]) -> list[tuple[Size
             for row, totals in zip(rows, sums, strict=True):
                 factor = a[row, depth]
                 for x, total in zip(loaded, totals, strict=True):
-                    total.value = fma(factor, x, total.value)
-    return [(row, [total.value for total in own]) for row, own in zip(rows, sums, strict=True)]
+                    own = select(x.equals(0), 0, factor) if skips_zeros else factor
+                    total.value = fma(own, x, total.value)
+    return [(row, [x.value for x in totals]) for row, totals in zip(rows, sums, strict=True)]
 
 
 def _swapped(x: Array) -> Array:
@@ -206,7 +277,8 @@ def _transposed(x: Array) -> Iterator[tuple[Size, Lanes, Vec]]:
     rows, width = x.shape[0], target().lanes
     for first in loop(0, rows, width):
         for lanes in x.vectors():
-            square = [x[least(first + row, rows - 1), lanes] for row in range(width)]
+            loaded = (x[least(first + row, rows - 1), lanes] for row in range(width))
+            square = [convert(vector, F32) for vector in loaded]
             for column, vector in enumerate(transpose(square)):
                 yield lanes.start + column, Lanes.whole(first), vector
 

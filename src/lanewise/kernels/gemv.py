@@ -5,7 +5,8 @@ In both, `a` is (…, rows, depth), `x` is (…, depth), and `y` and the bias ar
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32
@@ -23,6 +24,7 @@ from lanewise.lang import (
     forever,
     kernel,
     least,
+    select,
     spans,
     splat,
     target,
@@ -36,45 +38,70 @@ STREAMS = 8
 #: The most sums that are kept in memory at once. They stay in the L1 cache.
 _MOST_SUMS = 4096
 
+#: From an element of `a`, one of `x` and a sum, the next sum.
+_Step: TypeAlias = Callable[[Vec, Vec, Vec], Vec]
+
 
 @kernel
 def gemv_by_rows(
-    work: Work, a: Array, x: Array, bias: Array | None, y: Output[Array], block: int
+    work: Work,
+    a: Array,
+    x: Array,
+    bias: Array | None,
+    y: Output[Array],
+    block: int,
+    skips_zeros: bool = False,
 ) -> None:
     """For a matrix whose rows are dense."""
+    step = _sparing_fma if skips_zeros else fma
     for at, start, stop in _blocks(work, y, block):
-        for lanes, sums in _row_products(a.at(*at), x.at(*at), start, stop):
+        for lanes, sums in _row_products(a.at(*at), x.at(*at), start, stop, step):
             y[*at, lanes] = sums if bias is None else sums + bias[*at, lanes]
 
 
 @kernel
 def gemv_by_columns(
-    work: Work, a: Array, x: Array, bias: Array | None, y: Output[Array], block: int
+    work: Work,
+    a: Array,
+    x: Array,
+    bias: Array | None,
+    y: Output[Array],
+    block: int,
+    skips_zeros: bool = False,
 ) -> None:
     """For a matrix whose columns are dense."""
+    step = _sparing_fma if skips_zeros else fma
     for at, start, stop in _joined_blocks(work, y, block):
-        for lanes, sums in _column_products(a.at(*at), x.at(*at), start, stop):
+        for lanes, sums in _column_products(a.at(*at), x.at(*at), start, stop, step):
             y[*at, lanes] = sums if bias is None else sums + bias[*at, lanes]
 
 
-def _row_products(a: Array, x: Array, start: Size, stop: Size) -> Iterator[tuple[Lanes, Vec]]:
+def _sparing_fma(a: Vec, x: Vec, total: Vec) -> Vec:
+    return fma(select(x.equals(0), 0, a.spread(total.width)), x, total)
+
+
+def _row_products(
+    a: Array, x: Array, start: Size, stop: Size, step: _Step
+) -> Iterator[tuple[Lanes, Vec]]:
     """Loops over `a @ x` from `start` to `stop`, with lanes along the rows of `a`."""
     for rows in spans(start, stop, min(STREAMS, target().lanes)):
         sums = [Var(splat(0)) for _ in rows]
         for lanes in x.vectors():
             factor = x[lanes]
             for row, total in zip(rows, sums, strict=True):
-                total.value = fma(a[row, lanes], factor, total.value)
+                total.value = step(a[row, lanes], factor, total.value)
         products = across_each(operator.add, [total.value for total in sums])
         yield Lanes(rows.start, rows.count, products.width), products
 
 
-def _column_products(a: Array, x: Array, start: Size, stop: Size) -> Iterator[tuple[Lanes, Vec]]:
+def _column_products(
+    a: Array, x: Array, start: Size, stop: Size, step: _Step
+) -> Iterator[tuple[Lanes, Vec]]:
     """As `_row_products`, with lanes along the columns of `a`."""
     count = stop - start
     if isinstance(count, int) and count <= target().lanes * target().registers // 2:
         group = cut(start, count)
-        yield from zip(group, _columns_in_registers(a, x, group), strict=True)
+        yield from zip(group, _columns_in_registers(a, x, group, step), strict=True)
         return
     sums = Array.on_stack((_MOST_SUMS,), F32)
     for lanes in vectors(count):
@@ -84,20 +111,20 @@ def _column_products(a: Array, x: Array, start: Size, stop: Size) -> Iterator[tu
         for lanes in vectors(count):
             total = sums[Lanes.whole(lanes.start)]
             for column, factor in zip(columns, factors, strict=True):
-                total = fma(a[lanes + start, column], factor, total)
+                total = step(a[lanes + start, column], factor, total)
             sums[Lanes.whole(lanes.start)] = total
     for lanes in vectors(count):
         yield lanes + start, sums[Lanes.whole(lanes.start)]
 
 
-def _columns_in_registers(a: Array, x: Array, group: list[Lanes]) -> list[Vec]:
+def _columns_in_registers(a: Array, x: Array, group: list[Lanes], step: _Step) -> list[Vec]:
     # Few vectors make few sums, so neighbouring columns get sums of their own.
     strands = [[Var(splat(0)) for _ in group] for _ in range(ceil_div(STREAMS, len(group)))]
     for columns in spans(0, x.shape[0], len(strands)):
         for column, sums in zip(columns, strands, strict=False):
             factor = x[column]
             for lanes, total in zip(group, sums, strict=True):
-                total.value = fma(a[lanes, column], factor, total.value)
+                total.value = step(a[lanes, column], factor, total.value)
     parts = zip(*strands, strict=True)
     return [pairwise(operator.add, [total.value for total in sums]) for sums in parts]
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import I32
+from lanewise.graph.tensor import F32, I32
 from lanewise.kernels.rows import Rows
-from lanewise.lang import Array, Vec, Work, convert, fma, kernel, minimum, select
+from lanewise.lang import Array, Vec, Work, convert, fma, kernel, maximum, minimum, select
 from lanewise.lang.math import exp_nonpositive, log1p
 
 #: A quantised softmax counts probability in steps of one part in this many.
 STEPS = 256
+#: A peak of at least this, and not of −inf, gives hidden elements a weight of 0 and not NaN.
+LOWEST = float(np.finfo(F32).min)
 #: Its last place is 1, so adding it rounds a small float, and leaves that in the lowest bits.
 _ROUNDER = 1.5 * 2**23
 
@@ -27,6 +29,15 @@ def softmax_rows(work: Work, rows: Rows[Array], scale: Array | None = None) -> N
     for bundle in rows.bundles(work):
         total = bundle.total(weight, bundle.peak(), replace=True)
         bundle.store(lambda weight, share: weight * share, 1 / total)
+
+
+@kernel
+def safe_softmax_rows(work: Work, rows: Rows[Array]) -> None:
+    """The softmax of each row, but a row of only −inf gives zeros."""
+    for bundle in rows.bundles(work):
+        peak = maximum(bundle.peak(), LOWEST)
+        total = bundle.total(lambda x, peak: exp_nonpositive(x - peak), peak, replace=True)
+        bundle.store(lambda weight, share: weight * share, select(total.equals(0), 0, 1 / total))
 
 
 @kernel

@@ -12,8 +12,13 @@ _ITEM = 1 << 14
 _COLUMN_RUN = 512
 
 
-def run_gemv(plan: Plan, a: View, x: View, bias: View | None, out: Output[View]) -> None:
-    """`out[…, i] = Σ a[…, i, k] · x[…, k] + bias[…, i]`, where all broadcast to fit `out`."""
+def run_gemv(
+    plan: Plan, a: View, x: View, bias: View | None, out: Output[View], *, skips_zeros: bool = False
+) -> None:
+    """`out[…, i] = Σ a[…, i, k] · x[…, k] + bias[…, i]`, where all broadcast to fit `out`.
+
+    With `skips_zeros`, a 0 in `x` adds nothing even against NaN or an infinity.
+    """
     *batch, rows = out.shape
     depth = a.shape[-1]
     is_by_columns = rows != 1 and a.strides[-2] == 1 and (depth == 1 or a.strides[-1] != 1)
@@ -25,7 +30,7 @@ def run_gemv(plan: Plan, a: View, x: View, bias: View | None, out: Output[View])
     a, x = a.broadcast_to((*batch, rows, depth)), x.broadcast_to((*batch, depth))
     bias = None if bias is None else bias.broadcast_to(out.shape)
     plan.run(
-        launch(a=a, x=x, bias=bias, y=out, block=block),
+        launch(a=a, x=x, bias=bias, y=out, block=block, skips_zeros=skips_zeros),
         items=product(batch) * ceil_div(rows, block),
         cycles=a.size * 2 // plan.target.lanes,
     )

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import reduce
 
 from lanewise.graph import Graph, Node, Shape, Tensor
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32
-from lanewise.ops.arithmetic import Where, add, divide, multiply
+from lanewise.kernels.attention import Zeros
+from lanewise.ops.arithmetic import Where, add, bitwise_not, divide, multiply
 from lanewise.ops.attention import Attention
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Broadcast, Reshape, Transpose
@@ -17,13 +17,13 @@ from lanewise.ops.softmax import Softmax
 from lanewise.passes.algebra import number
 from lanewise.passes.rewriting import Rewriter, rewrite
 
-#: A score that is added to a number as low as this vanishes, so adding it is like replacing by it.
-_SWALLOWS_SCORES = -1e15
+#: Past this, a product could leave the range of floats if it were scaled at another point.
+_WIDEST_SCALE = 2.0**30
 
 
 @dataclass
 class _Scores:
-    """`scale · q · keys`, plus each mask. It is collected backwards from the softmax."""
+    """`scale · q · keys`, and then each mask. It is collected backwards from the softmax."""
 
     #: The product's node, and then those after it.
     nodes: list[Node]
@@ -61,14 +61,14 @@ def _rule(b: Rewriter, node: Node) -> Tensor | None:
         operands = [_with_heads(b, x, heads) for x in operands]
     elif len(groupings) > 1:
         return None
-    if not math.isfinite(scale) or any(mask.output.shape[:-2] != heads for mask, _ in scores.masks):
+    if any(mask.output.shape[:-2] != heads for mask, _ in scores.masks):
         return None
 
     b.absorb(*scores.nodes, made[1])
-    masks = [_additive(b, *mask) for mask in scores.masks]
-    operands += [reduce(lambda x, y: b.apply(add, x, y), masks)] if masks else []
-    attention = Attention(scale, nan_weighs_nothing=guarded is not None)
-    return reshape(b, b.apply(attention, *operands), node.output.shape)
+    masks = [_mask(b, *each) for each in scores.masks]
+    fills = tuple(fill for each in scores.masks if (fill := _fill(*each)) is not None)
+    attention = Attention(scale, fills=fills, zeros=Zeros.IF_NAN if guarded else Zeros.NEVER)
+    return reshape(b, b.apply(attention, *operands, *masks), node.output.shape)
 
 
 def _scores(b: Rewriter, x: Tensor, depth: int = 12) -> _Scores | None:
@@ -98,20 +98,22 @@ def _masked_operands(node: Node) -> list[int]:
     if node.op is add and node.inputs[0] is not node.inputs[1]:
         return [0, 1]
     if isinstance(node.op, Where):
-        return [at for at in (1, 2) if (number(node.inputs[3 - at]) or 0) <= _SWALLOWS_SCORES]
+        return [at for at in (1, 2) if _fill(node, at) is not None]
     return []
 
 
-def _additive(b: Rewriter, node: Node, scores_at: int) -> Tensor:
-    """What the node adds to the scores, with no more elements than it needs."""
-    operands = []
-    for x in node.inputs:
-        while spread := b.made_by(x, Broadcast):
-            x = spread[1].inputs[0]
-        operands.append(x)
-    if node.op is add:
-        return operands[1 - scores_at]
-    return b.apply(node.op, *(0.0 if at == scores_at else x for at, x in enumerate(operands)))
+def _fill(node: Node, scores_at: int) -> float | None:
+    """The number that the node puts in the place of hidden scores, if it is such a `Where`."""
+    fill = number(node.inputs[3 - scores_at]) if isinstance(node.op, Where) else None
+    return None if fill is None or math.isnan(fill) else fill
+
+
+def _mask(b: Rewriter, node: Node, scores_at: int) -> Tensor:
+    """What the node adds to the scores or where it keeps them, in no more elements than needed."""
+    mask = node.inputs[1 - scores_at if node.op is add else 0]
+    while spread := b.made_by(mask, Broadcast):
+        mask = spread[1].inputs[0]
+    return b.apply(bitwise_not, mask) if scores_at == 2 else mask
 
 
 def _guarded_against_nan(b: Rewriter, x: Tensor) -> Tensor | None:
@@ -130,7 +132,8 @@ def _scaling(node: Node) -> tuple[float, Tensor | None]:
     if node.op is multiply or node.op is divide:
         orders = (node.inputs, node.inputs[::-1]) if node.op is multiply else (node.inputs,)
         for x, other in orders:
-            if (factor := number(other)) and x.shape == node.output.shape:
+            factor = number(other) or 0
+            if 1 / _WIDEST_SCALE < abs(factor) < _WIDEST_SCALE and x.shape == node.output.shape:
                 return (factor if node.op is multiply else 1 / factor), x
     return 1, None
 

@@ -1,23 +1,25 @@
 """Attention and rotary embedding. Inside, tensors are (batch, heads, positions, depth)."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from lanewise.formats.onnx.operators.elementwise import at_least_float32
 from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped
 from lanewise.formats.onnx.signatures import choice, translates, wants
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, DType, Operand, Tensor, constant
+from lanewise.graph.dims import larger
 from lanewise.graph.tensor import BOOL, I64
+from lanewise.kernels.attention import Zeros
 from lanewise.ops.activations import tanh
 from lanewise.ops.arithmetic import (
     Where,
     add,
     bitwise_and,
     divide,
+    equal,
     greater_equal,
     less,
     less_equal,
@@ -29,7 +31,7 @@ from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad
-from lanewise.ops.rounding import is_nan
+from lanewise.ops.reduction import Reduce
 from lanewise.ops.shapes import concat, expand_dims, reshape, slice_axis, split, stack, transpose
 from lanewise.ops.softmax import softmax
 
@@ -53,12 +55,6 @@ def extended(b: Builder, past: Tensor | None, x: Tensor) -> Tensor:
     return x if past is None else concat(b, [past, x], 2)
 
 
-def as_bias(b: Builder, allowed: Tensor, dtype: DType, hidden: float = -np.inf) -> Tensor:
-    b.check.that(dtype.kind == "f", f"the queries must be floats, but are {dtype}")
-    hidden = max(hidden, float(np.finfo(dtype).min)) if np.isfinite(hidden) else hidden
-    return b.apply(Where(), allowed, constant(0, dtype), constant(hidden, dtype))
-
-
 def by_batch(b: Builder, x: Tensor) -> Tensor:
     """One integer for each item of the batch, shaped to broadcast against the scores."""
     return reshape(b, cast(b, x, I64), (x.size, 1, 1, 1))
@@ -74,29 +70,25 @@ def within_reach(
     return [b.apply(test, distances, limit) for test, limit, given in sides if given >= 0]
 
 
-@dataclass(frozen=True)
-class Scores:
-    """How the scores of attention are made."""
-
-    #: None or 0 stands for 1 / √depth.
-    scale: float | None
-    #: Added to the scores.
-    biases: tuple[Tensor, ...] = ()
-    causal: bool = False
-    past: Dim = 0
-    softcap: float = 0.0
+def all_of(b: Builder, conditions: Sequence[Tensor]) -> list[Tensor]:
+    """As one mask, or as none if there are none."""
+    return [reduce(lambda x, y: b.apply(bitwise_and, x, y), conditions)] if conditions else []
 
 
-def attend(
-    b: Builder, q: Tensor, k: Tensor, v: Tensor, scores: Scores, shown: int | None = None
-) -> tuple[Tensor, Tensor | None]:
-    """The result, and the scores after step `shown`: product, cap, bias or softmax.
+def usual_scale(q: Tensor) -> float:
+    return float((int(q.shape[-1]) or 1) ** -0.5)
 
-    Neighbouring heads of the queries may share one of the keys. A query that sees no key gives 0.
-    """
+
+def attend(b: Builder, op: Attention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
+    """Neighbouring heads of the queries may share one of the keys."""
     b.check.that(q.rank == k.rank == v.rank == 4, "the queries, keys and values must have heads")
-    batch, heads, queries, depth = q.shape
-    shared, keys = k.shape[1:3]
+    y = b.apply(op, *_grouped(b, q, k, v, *masks))
+    return reshape(b, y, (*q.shape[:3], v.shape[-1]))
+
+
+def _grouped(b: Builder, q: Tensor, k: Tensor, *others: Tensor) -> list[Tensor]:
+    """With an axis for the heads of the keys, and one for the heads that share each."""
+    heads, shared = q.shape[1], k.shape[1]
 
     def grouped(x: Tensor) -> Tensor:
         b.check.that(x.rank <= 4, f"a mask of shape {x.shape} has too many axes")
@@ -104,37 +96,26 @@ def attend(
         sides = (own, 1) if own in (1, shared) else (shared, own // shared)
         return x if heads == shared else reshape(b, x, (first, *sides, *rest))
 
-    scale = scores.scale or (int(depth) or 1) ** -0.5
-    biases = list(scores.biases)
-    spelled_out = shown is not None or scores.softcap > 0
-    if spelled_out and scores.causal:
-        (earlier,) = within_reach(b, queries, keys, scores.past, -1, 0)
-        biases.append(as_bias(b, earlier, q.dtype))
-    bias = [grouped(reduce(lambda x, y: b.apply(add, x, y), biases))] if biases else []
-    operands, seen = (grouped(q), grouped(k), grouped(v), *bias), None
-    if spelled_out:
-        y, steps = _step_by_step(b, scale, scores.softcap, *operands)
-        seen = None if shown is None else reshape(b, steps[shown], (batch, heads, queries, keys))
-    else:
-        past = scores.past if scores.causal else 0
-        y = b.apply(Attention(scale, scores.causal, past, nan_weighs_nothing=bool(bias)), *operands)
-    return reshape(b, y, (batch, heads, queries, v.shape[-1])), seen
+    return [grouped(x) for x in (q, k, *others)]
 
 
-def _step_by_step(
-    b: Builder, scale: float, softcap: float, q: Tensor, k: Tensor, v: Tensor, *bias: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    dtype = q.dtype
-    q, k, v, *added = (at_least_float32(b, x) for x in (q, k, v, *bias))
-    capped = products = b.apply(multiply, b.apply(MatMul(), q, flipped(b, k)), scale)
-    if softcap > 0:
-        capped = b.apply(multiply, b.apply(tanh, b.apply(divide, products, softcap)), softcap)
-    biased = b.apply(add, capped, *added) if added else capped
-    weights = softmax(b, biased)
-    if added:
-        weights = b.apply(Where(), b.apply(is_nan, weights), 0, weights)
-    steps = [cast(b, x, dtype) for x in (products, capped, biased, weights)]
-    return cast(b, b.apply(MatMul(), weights, v), dtype), steps
+def _scores_by_step(
+    b: Builder, op: Attention, q: Tensor, k: Tensor, *given: Tensor
+) -> list[Tensor]:
+    """The scores that `op` never stores: after the product, cap, masks and softmax."""
+    shape = (*q.shape[:3], k.shape[2])
+    earlier = within_reach(b, *shape[2:], op.past, -1, 0) if op.causal else []
+    q, k, *masks = _grouped(b, q, k, *given, *earlier)
+    capped = products = b.apply(multiply, b.apply(MatMul(), q, flipped(b, k)), op.scale)
+    if op.cap:
+        capped = b.apply(multiply, b.apply(tanh, b.apply(divide, products, op.cap)), op.cap)
+    masked = capped
+    for mask in masks:
+        is_added = mask.dtype != BOOL
+        masked = b.apply(add, masked, mask) if is_added else b.apply(Where(), mask, masked, -np.inf)
+    sees_nothing = b.apply(equal, b.apply(Reduce("max", (masked.rank - 1,)), masked), -np.inf)
+    weights = b.apply(Where(), sees_nothing, 0, softmax(b, masked))
+    return [reshape(b, x, shape) for x in (products, capped, masked, weights)]
 
 
 @translates("Attention")
@@ -159,6 +140,7 @@ def _attention(
     softmax_precision: int = 1,
     call: Call,
 ) -> list[Tensor | None]:
+    """The softmax is in float32 or better, whatever precision is asked for."""
     was_joined = q.rank == 3
     q, new_keys = split_heads(b, q, q_num_heads), split_heads(b, k, kv_num_heads)
     k, v = (
@@ -173,22 +155,24 @@ def _attention(
         offset = b.apply(subtract, by_batch(b, key_counts), queries)
     after = 0 if is_causal and key_counts is not None else right_window_size
     allowed += within_reach(b, queries, keys, offset, left_window_size, after)
-    biases = [] if mask is None else [_whole_mask(b, mask, keys, q.dtype)]
-    if allowed:
-        biases.append(as_bias(b, reduce(lambda x, y: b.apply(bitwise_and, x, y), allowed), q.dtype))
-    scores = Scores(scale, tuple(biases), is_causal and key_counts is None, past, softcap)
-    shown = choice("qk_matmul_output_mode", qk_matmul_output_mode, {n: n for n in range(4)})
-    y, seen = attend(b, q, k, cast(b, v, q.dtype), scores, shown if wants(call, 3) else None)
-    return [join_heads(b, y) if was_joined else y, k, v, seen]
+    masks = [*([] if mask is None else [_whole_mask(b, mask, keys, q.dtype)]), *all_of(b, allowed)]
+    causal = is_causal and key_counts is None
+    scale = usual_scale(q) if scale is None else scale
+    op = Attention(scale, causal, past if causal else 0, max(softcap, 0), zeros=Zeros.IF_HIDDEN)
+    y = attend(b, op, q, k, cast(b, v, q.dtype), *masks)
+    step = choice("qk_matmul_output_mode", qk_matmul_output_mode, {n: n for n in range(4)})
+    scores = _scores_by_step(b, op, q, k, *masks)[step] if wants(call, 3) else None
+    return [join_heads(b, y) if was_joined else y, k, v, scores]
 
 
 def _whole_mask(b: Builder, mask: Tensor, keys: Dim, dtype: DType) -> Tensor:
-    """As a bias. The keys that it is too short for are hidden."""
-    bias = as_bias(b, mask, dtype) if mask.dtype == BOOL else cast(b, mask, dtype)
-    missing = keys - bias.shape[-1] if bias.rank else 0
-    if not isinstance(missing, int) or missing <= 0:
-        return bias
-    return b.apply(Pad((*[(0, 0)] * (bias.rank - 1), (0, missing))), bias, -np.inf)
+    """The keys that it is too short for are hidden."""
+    mask = mask if mask.dtype == BOOL else cast(b, mask, dtype)
+    if not mask.rank or not isinstance(mask.shape[-1], int):
+        return mask
+    missing = larger(keys - mask.shape[-1], 0)
+    pad = Pad((*[(0, 0)] * (mask.rank - 1), (0, missing)))
+    return mask if missing == 0 else b.apply(pad, mask, *[-np.inf] * (mask.dtype != BOOL))
 
 
 @translates("RotaryEmbedding")

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.operators.attention import (
-    Scores,
-    as_bias,
+    all_of,
     attend,
     by_batch,
     extended,
     join_heads,
     rotary_embedding,
     split_heads,
+    usual_scale,
     within_reach,
 )
 from lanewise.formats.onnx.operators.generators import counting
@@ -25,20 +28,34 @@ from lanewise.formats.onnx.signatures import (
 )
 from lanewise.graph import Builder, Dim, Tensor
 from lanewise.graph.dims import larger
-from lanewise.graph.tensor import I64
+from lanewise.graph.tensor import F32, I64
+from lanewise.kernels.attention import Zeros
+from lanewise.kernels.softmax import LOWEST
 from lanewise.ops.arithmetic import (
+    Where,
     add,
     bitwise_and,
+    bitwise_or,
+    equal,
     greater,
     greater_equal,
     less,
     maximum,
     subtract,
 )
+from lanewise.ops.attention import Attention
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import ScatterElements
 from lanewise.ops.movement import Pad
-from lanewise.ops.shapes import broadcast_to, expand_dims, reshape, split, squeeze, stack
+from lanewise.ops.shapes import (
+    broadcast_to,
+    expand_dims,
+    reshape,
+    slice_axis,
+    split,
+    squeeze,
+    stack,
+)
 
 
 @dataclass(frozen=True)
@@ -50,15 +67,34 @@ class _Heads(AttributeGroup):
     unidirectional: bool = False
 
     def attend(
-        self, b: Builder, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None
+        self,
+        b: Builder,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        past: Dim,
+        mask: Tensor | None,
+        bias: Tensor | None,
     ) -> Tensor:
-        biases = [] if bias is None else [bias]
+        """`past` counts the keys that come from a cache."""
+        (batch, _, queries, _), keys = q.shape, k.shape[2]
+        scale, biases = self.scale or usual_scale(q), [] if bias is None else [bias]
+        padding = []
         if mask is not None:
-            allowed = _allowed(b, mask, q.shape[0], k.shape[2])
-            biases.append(as_bias(b, allowed, q.dtype, self.mask_filter_value))
-        past = larger(k.shape[2] - q.shape[2], 0)
-        scores = Scores(self.scale, tuple(biases), self.unidirectional, past)
-        return join_heads(b, attend(b, q, k, v, scores)[0])
+            levels = (np.array(x, F32) for x in (0, self.mask_filter_value))
+            padding = [cast(b, b.apply(Where(), _allowed(b, mask, batch, keys), *levels), q.dtype)]
+        may_tie = biases or (padding and self.mask_filter_value <= LOWEST)
+        if not self.unidirectional:
+            op, masks = Attention(scale), [*padding, *biases]
+        elif may_tie or past + queries != keys:
+            # A later key only gets the lowest score, and the last query sees every key.
+            (earlier,) = within_reach(b, queries, keys, past, -1, 0)
+            is_last = b.apply(equal, counting(b, queries, trailing=1), queries - 1)
+            op = Attention(scale, fills=(LOWEST,))
+            masks = [*padding, b.apply(bitwise_or, earlier, is_last), *biases]
+        else:
+            op, masks = Attention(scale, causal=True, past=past), padding
+        return join_heads(b, attend(b, op, q, k, v, *masks))
 
 
 def _allowed(b: Builder, mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
@@ -67,6 +103,8 @@ def _allowed(b: Builder, mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
         return expand_dims(b, b.apply(greater, mask, 0), range(1, 5 - mask.rank))
     if mask.rank != 1:
         raise NoTranslationError(f"a mask of rank {mask.rank}")
+    if mask.size == 3 * batch + 2:  # Offsets follow the ends, and only GPUs read them.
+        mask = slice_axis(b, mask, 0, 0, batch)
     ends, *starts = split(b, mask, [batch] * (2 if mask.size == 2 * batch else 1), 0)
     allowed = b.apply(less, counting(b, keys), by_batch(b, ends))
     for start in starts:
@@ -94,7 +132,9 @@ def _self_attention(
         old_keys, old_values = (squeeze(b, x, [0]) for x in split(b, past, (1, 1), 0))
         k, v = extended(b, old_keys, k), extended(b, old_values, v)
     present = stack(b, [k, v], 0) if k.shape == v.shape else None
-    return [heads.attend(b, q, k, v, mask, bias), present]
+    if mask is not None and mask.shape[1:] == (1,):  # It would add the same to every score.
+        mask = None
+    return [heads.attend(b, q, k, v, k.shape[2] - q.shape[2], mask, bias), present]
 
 
 @translates("com.microsoft.Attention")
@@ -161,7 +201,8 @@ def _multi_head_attention(
         q, k, v = (b.apply(add, x, part) if x.rank == 3 else x for x, part in pairs)
     q, k, v = (split_heads(b, x, heads.num_heads) for x in (q, k, v))
     k, v = extended(b, past_keys, k), extended(b, past_values, v)
-    return [heads.attend(b, q, k, v, mask, score_bias), k, v]
+    past = 0 if past_keys is None else past_keys.shape[2]
+    return [heads.attend(b, q, k, v, past, mask, score_bias), k, v]
 
 
 @translates("com.microsoft.GroupQueryAttention")
@@ -186,8 +227,11 @@ def _group_query_attention(
     softcap: float = 0.0,
     smooth_softmax: int = -1,
 ) -> list[Tensor]:
-    """`last_keys` is the index of each sequence's last key. New ones are written up to there."""
-    _refuse(smooth_softmax=smooth_softmax == 1)
+    """`last_keys` is the index of each sequence's last key. New ones are written up to there.
+
+    The caches come out with zeros after those, whatever they held.
+    """
+    _refuse(smooth_softmax=smooth_softmax == 1, local_window_size=local_window_size == 0)
     b.check.that(len(total_length) == 1, "the total length must be one number")
     if k is None or v is None:
         counts = (num_heads, kv_num_heads, kv_num_heads)
@@ -197,7 +241,9 @@ def _group_query_attention(
     ends = b.apply(add, by_batch(b, last_keys), 1)
     starts = b.apply(maximum, b.apply(subtract, ends, queries), 0)
     positions = b.apply(add, counting(b, queries, trailing=1), starts)
-    if do_rotary and cosines is not None and sines is not None:
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise ArgumentError("do_rotary needs the tables of cosines and sines")
         rows = reshape(b, positions, (batch, queries))
         q, k = (
             _rotated(b, x, rows, cosines, sines, interleaved=rotary_interleaved) for x in (q, k)
@@ -207,16 +253,17 @@ def _group_query_attention(
         past = past or split(b, x, (0, -1), 2)[0]
         b.check.that(past.rank == 4, f"the cache {past.shape} must have a rank of 4")
         room = larger(total_length[0] - past.shape[2], 0)
-        cache = b.apply(Pad(((0, 0), (0, 0), (0, room), (0, 0))), past)
+        is_used = b.apply(less, counting(b, past.shape[2], trailing=1), starts)
+        used = b.apply(Where(), is_used, past, 0)
+        cache = b.apply(Pad(((0, 0), (0, 0), (0, room), (0, 0))), used)
         return b.apply(ScatterElements(2), cache, broadcast_to(b, positions, x.shape), x)
 
     k, v = written(past_keys, k), written(past_values, v)
     before = local_window_size - 1 if local_window_size > 0 else -1
-    allowed = b.apply(less, counting(b, k.shape[2]), ends)
-    for near in within_reach(b, queries, k.shape[2], starts, before, 0):
-        allowed = b.apply(bitwise_and, allowed, near)
-    y, _ = attend(b, q, k, v, Scores(scale, (as_bias(b, allowed, q.dtype),), softcap=softcap))
-    return [join_heads(b, y), k, v]
+    filled = b.apply(less, counting(b, k.shape[2]), ends)
+    allowed = all_of(b, [filled, *within_reach(b, queries, k.shape[2], starts, before, 0)])
+    op = Attention(scale or usual_scale(q), cap=max(softcap, 0), zeros=Zeros.IF_HIDDEN)
+    return [join_heads(b, attend(b, op, q, k, v, *allowed)), k, v]
 
 
 @translates("com.microsoft.RotaryEmbedding")
@@ -236,7 +283,10 @@ def _rotated(
     _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     fits = x.rank in (3, 4) and cosines.rank == 2 and cosines.shape[1] != 0
     b.check.that(fits, f"the input {x.shape} and the table {cosines.shape} do not fit")
-    depth = 2 * int(cosines.shape[1])
+    depth = rotary_embedding_dim or 2 * int(cosines.shape[1])
+    b.check.that(depth > 1, f"rotary_embedding_dim can't be {depth}")
+    b.check.that(num_heads > 0 or not rotary_embedding_dim, "rotary_embedding_dim needs num_heads")
+    cosines, sines = (_as_rows(b, table, depth // 2) for table in (cosines, sines))
     if positions.rank < 2:  # Just the first.
         first = reshape(b, cast(b, positions, I64), (1, 1))
         positions = b.apply(add, counting(b, x.shape[-2]), first)
@@ -245,3 +295,13 @@ def _rotated(
         b, x, cosines, sines, positions, interleaved=interleaved, num_heads=heads,
         rotary_embedding_dim=depth,
     )  # fmt: skip
+
+
+def _as_rows(b: Builder, table: Tensor, width: int) -> Tensor:
+    """A table may be as wide as half a head. ONNX Runtime then reads it as if it were narrower."""
+    if table.shape[1:] == (width,):
+        return table
+    b.check.that(table.rank == 2, f"the table {table.shape} is not a matrix")
+    b.check.at_least(table.shape[1], width, "the width of the table")
+    start = slice_axis(b, reshape(b, table, (table.size,)), 0, 0, table.shape[0] * width)
+    return reshape(b, start, (table.shape[0], width))
