@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.bench import peers
-from tests.formats.onnx.models import Fed, check_with_peer, floats, from_text, integers, one_node
+from tests.formats.onnx.models import Fed, check_with_peer, floats, integers, one_node
 from tests.support import assert_close
 
 F, U, I8, I32 = np.float32, np.uint8, np.int8, np.int32
@@ -18,12 +18,12 @@ def form(operator, *operands, **attributes):
     return pytest.param(*one_node(operator, *operands, **attributes), id=operator)
 
 
-def recurrent(kind, steps, lengths, direction="forward"):
+def recurrent(kind, lengths, direction="forward"):
     ways, rows = 1 + (direction == "bidirectional"), 5 * GATES[kind]
     states = [Fed(floats(ways, 3, 5)) for _ in range(1 + (kind == "LSTM"))]
     return form(
-        kind, floats(steps, 3, 2), floats(ways, rows, 2), floats(ways, rows, 5), None,
-        lengths and Fed(I32(lengths)), *states, hidden_size=5, direction=direction,
+        kind, floats(4, 3, 2), floats(ways, rows, 2), floats(ways, rows, 5), None,
+        Fed(I32(lengths)), *states, hidden_size=5, direction=direction,
         outputs=("y", "h", "c")[: 1 + len(states)],
     )  # fmt: skip
 
@@ -41,9 +41,8 @@ def quantized_gemm(bias):
 
 
 FORMS = [
-    *(recurrent(kind, 4, [0, 4, 2], way) for kind in GATES for way in ("forward", "bidirectional")),
-    recurrent("GRU", 4, [0, 0, 0], "reverse"),
-    recurrent("LSTM", 0, None),
+    *(recurrent(kind, [0, 4, 2], way) for kind in GATES for way in ("forward", "bidirectional")),
+    recurrent("GRU", [0, 0, 0], "reverse"),
     form("SimplifiedLayerNormalization", IMAGE, floats(4, 5), axis=2, outputs=("y", "factor")),
     form("SimplifiedLayerNormalization", IMAGE * 1e6, np.ones(5, np.float16)),
     form("SimplifiedLayerNormalization", np.float16(IMAGE * 1e3), floats(5)),
@@ -71,13 +70,6 @@ FORMS = [
 @pytest.mark.parametrize(("data", "feeds"), FORMS)
 def test_a_form_agrees_with_onnx_runtime(data, feeds):
     check_with_peer(data, feeds, target="reference")
-
-
-def test_an_open_number_of_steps_may_be_none():
-    text = """g (float[T, 1, 2] x, float[1, 1, 2] start) => (float[1, 1, 2] y)
-              { all, y = RNN <hidden_size = 2> (x, w, w, , , start) }"""
-    feeds = ({"x": floats(steps, 1, 2), "start": floats(1, 1, 2)} for steps in (3, 0, 1))
-    check_with_peer(from_text(text, w=floats(1, 2, 2)), *feeds)
 
 
 def test_packed_zero_points_follow_the_groups():

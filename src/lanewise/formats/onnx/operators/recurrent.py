@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.signatures import AttributeGroup, Floats, Texts, choice, translates
 from lanewise.formats.onnx.structure import Call
-from lanewise.graph import Builder, Tensor, constant
-from lanewise.graph.checks import depends_on_data
+from lanewise.graph import Builder, Tensor
 from lanewise.ops.arithmetic import Where, add, equal
 from lanewise.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent, recurrent_layer
 from lanewise.ops.shapes import concat, move_axis, reshape, split, squeeze, stack
@@ -150,18 +149,11 @@ def _one_direction(
         bias = bias and _reordered(b, bias, (0, 2, 3, 1))
         extras["scales"] = scales and _reordered(b, scales, (0, 2, 3, 1))
         extras["peepholes"] = peepholes and reshape(b, _reordered(b, peepholes, (0, 2, 1)), (3, -1))
-    states = [y and _unless_empty(b, y, x, lengths) for y in (output, cell)]
-    return recurrent_layer(b, op, x, input_weights, weights, bias, states, **extras)
-
-
-def _unless_empty(b: Builder, state: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
-    """In ONNX Runtime an empty sequence ends in zeros, whatever state it starts from."""
-    b.check.that(x.rank == 3, f"the input {x.shape} is not (time, batch, features)")
-    if lengths is None and x.shape[0] != 0 and not depends_on_data(x.shape[0]):
-        b.check.at_least(x.shape[0], 1, "the number of steps")
-        return state
-    lengths = lengths or constant(x.shape[:1])
-    return b.apply(Where(), reshape(b, b.apply(equal, lengths, 0), (lengths.size, 1)), 0, state)
+    if lengths is not None:
+        # In ONNX Runtime an empty sequence ends in zeros, whatever state it starts from.
+        is_empty = reshape(b, b.apply(equal, lengths, 0), (lengths.size, 1))
+        output, cell = (y and b.apply(Where(), is_empty, 0, y) for y in (output, cell))
+    return recurrent_layer(b, op, x, input_weights, weights, bias, (output, cell), **extras)
 
 
 def _reordered(b: Builder, x: Tensor, order: Sequence[int]) -> Tensor:
