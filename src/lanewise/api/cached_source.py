@@ -38,14 +38,13 @@ class CachedSource(Source):
         self._disk, self._fallback = DiskCache("models"), fallback
         self._file = Original(data, path)
         self._parsed: Source | None = None
-        folder = path.parent if path else None
         name = entry_name("outline", self._file.digest, fallback)
-        outline = self._known_outline(name, folder, external)
+        outline = self._known_outline(name, path, external)
         if outline is None:
             self._parsed = source = read_model(
-                data, folder=folder, external=external, fallback=fallback
+                data, path=path, external=external, fallback=fallback
             )
-            digests = self._keep_external(source.stored()[1], folder)
+            digests = self._keep_external(source.stored()[1], path)
             outline = _Outline(
                 source.format, source.inputs, source.outputs, source.steering, digests
             )
@@ -81,19 +80,19 @@ class CachedSource(Source):
                 self._parsed = None
 
     def _known_outline(
-        self, name: str, folder: Path | None, given: Mapping[str, bytes] | None
+        self, name: str, path: Path | None, given: Mapping[str, bytes] | None
     ) -> _Outline | None:
-        reader = ExternalData(folder, given)
+        reader = ExternalData(path, given)
         try:
             outline: _Outline = fetch(self._disk, name)
             for location in outline.external:
                 reader.read({"location": location}, tensor="")
         except (KeyError, ModelError):  # If a file is missing, parsing will say for which tensor.
             return None
-        return outline if self._keep_external(reader.files, folder) == outline.external else None
+        return outline if self._keep_external(reader.files, path) == outline.external else None
 
-    def _keep_external(self, files: Mapping[str, bytes], folder: Path | None) -> dict[str, str]:
-        self._external = {x: Original(data, folder and folder / x) for x, data in files.items()}
+    def _keep_external(self, files: Mapping[str, bytes], path: Path | None) -> dict[str, str]:
+        self._external = {x: Original(data, path and path.parent / x) for x, data in files.items()}
         return {location: file.digest for location, file in self._external.items()}
 
 

@@ -75,7 +75,7 @@ def _source(
     cache: bool,
 ) -> Source:
     if not (cache and may_cache(data)):
-        return read_model(data, folder=path and path.parent, external=external, fallback=fallback)
+        return read_model(data, path=path, external=external, fallback=fallback)
     return CachedSource(data, path, external, fallback)
 
 

@@ -22,7 +22,7 @@ _LOOKALIKES = {
 def read_model(
     data: bytes,
     *,
-    folder: Path | None = None,
+    path: Path | None = None,
     external: Mapping[str, bytes] | None = None,
     fallback: bool = True,
 ) -> Source:
@@ -34,7 +34,7 @@ def read_model(
     if data[:1] == b"\x08":
         from lanewise.formats.onnx.reader import read_onnx
 
-        return read_onnx(data, folder=folder, external=external, fallback=fallback)
+        return read_onnx(data, path=path, external=external, fallback=fallback)
     head = data[:64].lstrip()
     found = next((what for start, what in _LOOKALIKES.items() if head.startswith(start)), None)
     found = found or (f"something that starts with {data[:8]!r}" if data else "empty")

@@ -7,10 +7,10 @@ from lanewise.base.errors import ModelError
 
 
 class ExternalData:
-    """Reads each file once, and only from inside the model's folder."""
+    """Reads each file once, and only from inside the folder of `model`, or from its blobs."""
 
-    def __init__(self, folder: Path | None, given: Mapping[str, bytes] | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None, given: Mapping[str, bytes] | None) -> None:
+        self._model = model
         self._given = given or {}
         #: The files that have been read, by the name that the model gives them.
         self.files: dict[str, bytes] = {}
@@ -35,15 +35,28 @@ class ExternalData:
 
     def _load(self, location: str, tensor: str) -> bytes:
         where = f"tensor {tensor!r} lies in the file {location!r}"
-        if self._folder is None:
+        if self._model is None:
             raise ModelError(f"{where}: load the model by its path, not from bytes")
         try:
-            folder = self._folder.resolve()
+            folder = self._model.parent.resolve()
             path = (folder / location).resolve()
-            inside = path.is_relative_to(folder)
+            inside = path.is_relative_to(folder) or _is_blob_of(self._model, folder / location)
             if inside and path.is_file():
                 return path.read_bytes()
         except (OSError, ValueError, RuntimeError) as error:
             raise ModelError(f"{where}, which can't be read: {error}") from None
         problem = "is not a file in" if inside else "with links resolved is outside"
         raise ModelError(f"{where}, which {problem} the model's folder, {folder}")
+
+
+def _is_blob_of(model: Path, link: Path) -> bool:
+    """Whether both are links into one folder `blobs`, as they are in Hugging Face's cache."""
+    is_beside = link.parent.resolve().is_relative_to(model.parent.resolve())
+    if not (is_beside and model.is_symlink() and link.is_symlink()):
+        return False
+    blobs, other = ((x.parent / x.readlink()).parent.resolve() for x in (model, link))
+    # A blob may in turn be a link into the store that all the cache's repositories share.
+    stores = (blobs, blobs.parent.parent / "blobs")
+    return (
+        blobs == other and blobs.name == "blobs" and any(map(link.resolve().is_relative_to, stores))
+    )

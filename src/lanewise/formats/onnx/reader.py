@@ -23,15 +23,15 @@ _WITHOUT_FALLBACK = " (with fallback=True, onnx.reference would run {})"
 def read_onnx(
     data: bytes,
     *,
-    folder: Path | None = None,
+    path: Path | None = None,
     external: Mapping[str, bytes] | None = None,
     fallback: bool = True,
 ) -> "OnnxSource":
-    """External data is taken from `external`, as `stored` gave it, or else from `folder`.
+    """External data is taken from `external`, as `stored` gave it, or else from beside `path`.
 
     Without `fallback`, a model that needs `onnx.reference` is refused.
     """
-    return OnnxSource(data, ExternalData(folder, external), fallback)
+    return OnnxSource(data, ExternalData(path, external), fallback)
 
 
 class OnnxSource(Source):
