@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.graph import DType
 from lanewise.graph.dims import ceil_div
-from lanewise.graph.tensor import I32, I64
+from lanewise.graph.tensor import F32, I32, I64
 from lanewise.kernels.blocks import block_vectors
 from lanewise.kernels.output import Output
 from lanewise.lang import (
@@ -55,8 +55,9 @@ class Reducer:
     kind: str
     dtype: DType
     identity: float
-    #: The size by which each total is divided, if any.
+    #: For a mean: the size by which each total is divided, and the type of the quotient.
     divisor: Any = None
+    quotient: DType = F32
     #: Whether NaN beats every number to a maximum or minimum, or loses to every number.
     nan_wins: bool = True
 
@@ -73,7 +74,7 @@ class Reducer:
     def finished(self, total: Vec) -> Vec:
         if self.divisor is None:
             return total
-        return total / convert(as_scalar(self.divisor), total.dtype)
+        return convert(total / convert(as_scalar(self.divisor), total.dtype), self.quotient)
 
 
 def _grid(sizes: Sequence[Size]) -> Iterator[tuple[Size, ...]]:
@@ -189,8 +190,8 @@ def running_sums(work: Work, x: Array, y: Array, exclusive: bool, width: int) ->
     *outer, columns, length = x.shape
     for row in work.over(*outer):
         for lanes in vectors(columns, width=width):
-            total = Var(splat(0, register_type(x.dtype), width))
+            total = Var(splat(0, register_type(y.dtype), width))
             for at in loop(length):
                 before = total.value
-                total.value = before + x[*row, lanes, at]
+                total.value = before + convert(x[*row, lanes, at], before.dtype)
                 y[*row, lanes, at] = before if exclusive else total.value

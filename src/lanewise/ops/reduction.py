@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.graph import Builder, Checks, Dim, DType, NDArray, Shape, Tensor, View
 from lanewise.graph.dims import ceil_div, product, typical
-from lanewise.graph.tensor import I64
+from lanewise.graph.tensor import F32, F64, I64
 from lanewise.graph.views import merge_axes
 from lanewise.kernels import reduction as kernels
 from lanewise.kernels.output import Output
@@ -79,8 +79,10 @@ class Reduce(Native):
         count = product(x.shape[axis] for axis in self.axes)
         kind = "sum" if self.kind == "mean" else self.kind
         divisor = count if self.kind == "mean" else None
-        dtype = register_type(self._type_for(x.dtype))
-        reducer = kernels.Reducer(kind, dtype, identity(kind, dtype), divisor)
+        dtype = result = register_type(self._type_for(x.dtype))
+        if self.kind == "mean" and x.dtype.kind != "f" and not _sums_exactly(x.dtype, count):
+            dtype = F64
+        reducer = kernels.Reducer(kind, dtype, identity(kind, dtype), divisor, result)
         x, out = _results_first(x, out, self.axes)
         items = typical(_kernel_for(x, out.array, plan.target)[1])
         pieces = min(
@@ -94,6 +96,11 @@ class Reduce(Native):
 
     def _type_for(self, given: DType) -> DType:
         return given if self.dtype is None else self.dtype
+
+
+def _sums_exactly(dtype: DType, count: Dim) -> bool:
+    """Whether a lane of float32 holds any sum of that many integers."""
+    return isinstance(count, int) and count << 8 * dtype.itemsize <= 2 ** (np.finfo(F32).nmant + 1)
 
 
 def _results_first(x: View, out: Output[View], axes: Sequence[int]) -> tuple[View, Output[View]]:
@@ -216,12 +223,16 @@ class CumulativeSum(Native):
     #: Whether each sum leaves out its own element.
     exclusive: bool = False
     reverse: bool = False
+    #: The type to which the elements are cast first, if any.
+    dtype: DType | None = None
 
     def infer(self, check: Checks, x: Tensor) -> Tensor:
         check.axis(self.axis, x)
-        return Tensor(x.shape, check.same_type(x, kinds="fiuc"))
+        cast = x if self.dtype is None else Tensor(x.shape, self.dtype)
+        return Tensor(x.shape, check.same_type(cast, kinds="fiuc"))
 
     def reference(self, x: NDArray) -> NDArray:
+        x = x if self.dtype is None else x.astype(self.dtype)
         order = slice(None, None, -1 if self.reverse else 1)
         terms = np.moveaxis(widened(x), self.axis, 0)[order]
         if self.exclusive:
