@@ -16,10 +16,9 @@ from lanewise.api.settings import checked_settings
 from lanewise.base import settings
 from lanewise.base.errors import ArgumentError, ModelError
 from lanewise.compat.litert_details import operator_details, signature_details, tensor_details
-from lanewise.compat.litert_subgraph import InterpreterError, Subgraph
+from lanewise.compat.litert_subgraph import InterpreterError, Shared, Subgraph
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.validation import validate
-from lanewise.formats.tflite.variables import Key
 from lanewise.graph import NDArray
 from lanewise.runtime.machine import Machine
 
@@ -89,9 +88,9 @@ class Interpreter:
         machine = Machine.of(
             settings.current().overridden(**checked_settings(num_threads, None, None))
         )
-        variables: dict[Key, NDArray] = {}
+        shared = Shared()
         self._subgraphs = [
-            Subgraph(self._file, index, machine, variables, experimental_preserve_all_tensors)
+            Subgraph(self._file, index, machine, shared, experimental_preserve_all_tensors)
             for index in range(len(self._file.model.subgraphs))
         ]
         self._main = self._subgraphs[0]

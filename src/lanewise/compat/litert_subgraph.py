@@ -6,7 +6,7 @@ import copy
 import hashlib
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,19 +44,30 @@ def _not_ready(*arrays: NDArray) -> None:
     )
 
 
+@dataclass
+class Shared:
+    """What the signatures of one interpreter have in common."""
+
+    variables: dict[Key, NDArray] = field(default_factory=dict)
+    #: The subgraphs that a CALL_ONCE has run.
+    initialisers: set[int] = field(default_factory=set)
+
+
 class Subgraph:
     def __init__(
         self,
         file: File,
         index: int,
         machine: Machine,
-        variables: dict[Key, NDArray],
+        shared: Shared,
         preserves_all: bool,
     ) -> None:
         self.tables = file.model.subgraphs[index]
         self._file, self._index, self._machine = file, index, machine
-        #: The interpreter's, since its signatures share their resource variables.
-        self._variables = variables
+        self._variables, self._initialised = shared.variables, shared.initialisers
+        # Without a second signature, nothing can assign a variable before its initialiser does.
+        signatures = {0, *(signature.subgraph_index for signature in file.model.signature_defs)}
+        self._initialisers = file.initialisers(index) if len(signatures) > 1 else []
         self._preserves_all = preserves_all
         self._input_at = {tensor: at for at, tensor in enumerate(self.tables.inputs)}
         self._shapes = [self.tables.tensors[tensor].shape for tensor in self.tables.inputs]
@@ -123,7 +134,7 @@ class Subgraph:
     def _opened_source(self) -> TfliteSource:
         """A dimension stays open once it has been resized, so that later sizes compile nothing."""
         if self._source is None:
-            require_supported(self._file)
+            require_supported(self._file, self._index)
         source = self._source or TfliteSource(self._file, self._index)
 
         def opened(old: Sequence[Any], new: tuple[int, ...]) -> tuple[int | None, ...]:
@@ -153,16 +164,28 @@ class Subgraph:
         tensors = [*self.tables.outputs, *self._watched]
         executable, sizes = self._find(tensors, self._inputs)
         self._initial = dict(zip(self._source.state_keys, executable.initial_states, strict=True))
-        for key, initial in self._initial.items():
-            held = self._variables.setdefault(key, np.array(initial, initial.dtype.str, order="C"))
-            if (held.shape, held.dtype) != (initial.shape, initial.dtype):
-                raise ModelError(f"variable {key[1]!r} has two shapes or types")
-        self._states = [self._variables[key] for key in self._initial]
+        self._states = [self._variable(*item) for item in self._initial.items()]
         is_small = sum(state.nbytes for state in self._states) <= _MOST_STATE_BYTES
         self._copied_states = self._states if is_small or self._preserves_all else []
         self._result_at = {index: at for at, index in enumerate(tensors)}
         call = executable.call(sizes)
         self._run = call.run if call else lambda *arrays: executable.run(arrays, sizes)
+
+    def _variable(self, key: Key, initial: NDArray) -> NDArray:
+        held = self._variables.setdefault(key, np.array(initial, initial.dtype.str, order="C"))
+        if (held.shape, held.dtype) != (initial.shape, initial.dtype):
+            raise ModelError(f"variable {key[1]!r} has two shapes or types")
+        return held
+
+    def _initialise(self) -> None:
+        """An initialiser runs at the first call that asks for it, and overwrites what is there."""
+        assert self._source
+        for index in self._initialisers:
+            if index not in self._initialised:
+                for key, value in self._source.initialised_by(index).items():
+                    self._variable(key, value)[...] = value
+                self._initialised.add(index)
+        self._initialisers = []
 
     def _run_steered(self, *arrays: NDArray) -> Any:
         """For a model whose code depends on the values of inputs, such as an axis."""
@@ -171,6 +194,8 @@ class Subgraph:
         return run(*self._inputs, *self._states)
 
     def invoke(self) -> None:
+        if self._initialisers and self._run is not _not_ready:
+            self._initialise()
         inputs = (*self._inputs,)
         if self._copied_states:
             self._last_states = [state.tobytes() for state in self._copied_states]

@@ -17,15 +17,22 @@ from lanewise.base.errors import ModelError, UnsupportedError
 from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.scope import Scope, Value
 from lanewise.formats.tflite.sizes import as_sizes, elements_of
-from lanewise.formats.tflite.tensors import quant_of
+from lanewise.formats.tflite.tensors import quant_of, range_of
 from lanewise.graph import Dim, DType, Op, Operand, Quant, Shape, Tensor, constant
 from lanewise.graph.dims import fixed
-from lanewise.graph.tensor import F16, F32
+from lanewise.graph.tensor import F16, F32, I8, U8
 from lanewise.ops import shapes
 from lanewise.ops.arithmetic import clip
 from lanewise.ops.casts import Dequantize, cast, dequantize, quantize
 
 Choice = TypeVar("Choice")
+
+#: The operators that took quantised weights beside floats before the format had int8.
+_OLD_HYBRIDS = frozenset({
+    "CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN",
+    "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN",
+})  # fmt: skip
 
 
 class Call:
@@ -62,7 +69,21 @@ class Call:
         return self.operator.inputs[position]
 
     def stored(self, position: int) -> schema.Tensor:
-        return self.scope.subgraph.tensors[self.index(position)]
+        stored = self.scope.subgraph.tensors[self.index(position)]
+        if position and stored.quantization and self._is_signed(stored):
+            symmetric = replace(stored.quantization, zero_point=())
+            return replace(stored, type=schema.TYPES.index("int8"), quantization=symmetric)
+        return stored
+
+    def _is_signed(self, stored: schema.Tensor) -> bool:
+        """Before the format had int8, the weights of a float layer were symmetric int8 under the
+        name of uint8. Where LiteRT refuses a zero point, one tells that they are unsigned."""
+        if self.kind not in _OLD_HYBRIDS or schema.TYPES[stored.type] != "uint8":
+            return False
+        checks_zero_points = self.kind in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP")
+        if not (quant := quant_of(stored)) or (checks_zero_points and np.any(quant.zero_point)):
+            return False
+        return self.output_type().kind == "f"
 
     def stored_output(self, position: int = 0) -> schema.Tensor:
         self.require(position < len(self.operator.outputs), f"output {position} is missing")
@@ -81,6 +102,8 @@ class Call:
         x = self.scope.tensor(self.index(position))
         if rank is not None and x.rank != rank:
             raise ModelError(f"input {position} has the shape {x.shape}, but needs {rank} axes")
+        if x.dtype == U8 and schema.DTYPES.get(self.stored(position).type) == I8:
+            return cast(self.builder, x, I8)
         return x
 
     def real(self, position: int, rank: int | None = None) -> Tensor:
@@ -93,6 +116,8 @@ class Call:
         if stored.quantization and stored.quantization.details:
             return self._from_blocks(x, stored.quantization.details.fields)
         if x.dtype.itemsize <= 2 and (quant := quant_of(stored)):
+            if self.raw(position).data is None:  # Weights that are all 0 may have that scale.
+                _require_positive(quant, stored)
             return dequantize(self.builder, x, quant)
         return cast(self.builder, x, F32) if x.dtype == F16 else x
 
@@ -153,11 +178,10 @@ class Call:
         dtype = schema.DTYPES.get(stored.type)
         if dtype is not None and x.dtype == F32 != dtype:
             if quant := quant_of(stored):
+                _require_positive(quant, stored)
                 x = quantize(self.builder, x, quant, dtype)
-                if bits := schema.PACKED_BITS.get(stored.type):
-                    low = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
-                    x = self.apply(clip, x, low, low + 2**bits - 1)
-                return x
+                is_packed = stored.type in schema.PACKED_BITS
+                return self.apply(clip, x, *range_of(stored)) if is_packed else x
             if dtype == F16:
                 return cast(self.builder, x, F16)
         if dtype is None or x.dtype != dtype:
@@ -192,11 +216,16 @@ class Call:
             self.require(known, f"its quantisation refers to tensor {index}, which is not there")
             return shapes.reshape(b, cast(b, self.scope.tensor(index), dtype), (-1, 1))
 
-        has_offsets = details["zero_points"] >= 0
+        has_offsets = details["zero_points"] > 0  # A field that a converter leaves out reads as 0.
         zero = by_block(details["zero_points"], q.dtype) if has_offsets else constant(0, q.dtype)
         blocks = shapes.reshape(b, q, (-1, block))
         real = self.apply(Dequantize(), blocks, by_block(details["scales"], F32), zero)
         return shapes.reshape(b, real, q.shape)
+
+
+def _require_positive(quant: Quant, stored: schema.Tensor) -> None:
+    if not np.all(quant.scale):
+        raise ModelError(f"tensor {stored.name!r} has a scale of 0, but it must be positive")
 
 
 Results: TypeAlias = Value | Sequence[Value]

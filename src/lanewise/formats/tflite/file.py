@@ -67,6 +67,13 @@ class File:
         """The subgraphs that an operator runs."""
         return [v for name, v in self.options(operator).items() if name.endswith("subgraph_index")]
 
+    def of_kind(self, kind: str, subgraph: int) -> list[schema.Operator]:
+        return [x for x in self.model.subgraphs[subgraph].operators if self.kind(x) == kind]
+
+    def initialisers(self, subgraph: int) -> list[int]:
+        """The subgraphs that this one runs once, before its first call."""
+        return [self.callees(x)[0] for x in self.of_kind("CALL_ONCE", subgraph)]
+
     def reached_from(self, subgraph: int) -> list[int]:
         """`subgraph`, and all that it runs in turn."""
         reached, seen = [subgraph], {subgraph}

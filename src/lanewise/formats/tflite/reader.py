@@ -16,8 +16,8 @@ from lanewise.formats.tflite.scope import Scope
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.formats.tflite.translation import translate
 from lanewise.formats.tflite.validation import require_supported, validate
-from lanewise.formats.tflite.variables import Key, Variables, frozen_resources
-from lanewise.graph import Builder, Graph, OpenSizeError, Source, Tensor, TensorInfo
+from lanewise.formats.tflite.variables import Key, Variables
+from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
 
 
@@ -25,7 +25,7 @@ def read_tflite(data: bytes) -> TfliteSource:
     """Checks all that does not depend on shapes, which are checked as a graph is made."""
     file = File(data)
     validate(file)
-    require_supported(file)
+    require_supported(file, 0)
     return TfliteSource(file)
 
 
@@ -67,10 +67,18 @@ class TfliteSource(Source):
         return scope.builder.finish(inputs, results, list(states.values()))
 
     def translated(self, inputs: Sequence[Tensor]) -> Scope:
-        variables = Variables(frozen_resources(self.file))
-        scope = Scope(self.file, self.index, Builder(), variables, translate)
+        scope = self._scope()
         translate(scope, inputs)
         return scope
+
+    def initialised_by(self, subgraph: int) -> dict[Key, NDArray]:
+        """What an initialiser gives the variables that are not constants."""
+        scope = self._scope()
+        values = scope.initialise(subgraph)
+        return {key: values[key] for key in values.keys() - scope.variables.frozen}
+
+    def _scope(self) -> Scope:
+        return Scope(self.file, self.index, Builder(), Variables.of(self.file), translate)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         return self.file.data, {}

@@ -16,7 +16,8 @@ from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.tensors import value_of
 from lanewise.formats.tflite.variables import Key, Variables
-from lanewise.graph import Builder, Tensor, constant
+from lanewise.graph import Builder, NDArray, Tensor, constant
+from lanewise.graph.interpreter import interpret
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Scope:
     nodes: limits.Tally = field(
         default_factory=lambda: limits.Tally("nodes", "subgraphs expand to {} operators or more")
     )
+    #: How many calls lead to this subgraph.
+    depth: int = 0
     values: dict[int, Value] = field(default_factory=dict)
 
     @property
@@ -60,10 +63,22 @@ class Scope:
         variables: Variables,
     ) -> list[Value]:
         origin = builder.origin
-        inner = Scope(self.file, subgraph, builder, variables, self.run, self.nodes)
+        inner = Scope(self.file, subgraph, builder, variables, self.run, self.nodes, self.depth + 1)
         outputs = self.run(inner, inputs)
         builder.origin = origin
         return outputs
+
+    def initialise(self, subgraph: int) -> dict[Key, NDArray]:
+        """Runs an initialiser now, and gives what it assigns."""
+        limits.require("depth", self.depth + 1, "initialisers nest {} deep")
+        others = {key: at for key, at in self.variables.initialisers.items() if at != subgraph}
+        builder, variables = Builder(), Variables(initialisers=others)
+        variables.initial.update(self.variables.initial)
+        self.call(subgraph, [], builder, variables)
+        states = variables.states()
+        graph = builder.finish([], [], list(states.values()))
+        values = interpret(graph, [state.initial for state in graph.states])
+        return {k: x for k, x in zip(states, values, strict=True) if k in variables.assigned}
 
     def value(self, index: int) -> Value:
         stored = self.subgraph.tensors[index]

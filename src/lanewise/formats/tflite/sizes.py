@@ -1,6 +1,5 @@
 """Sizes and positions that a model computes from its data."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Dim, NDArray, Shape, Tensor, constant
+from lanewise.graph.dims import product
 from lanewise.graph.tensor import BOOL, I64
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
@@ -41,24 +41,29 @@ def as_scalar(b: Builder, element: Dim | Tensor) -> Tensor:
     return constant(np.array(element, object), I64)
 
 
-def as_sizes(b: Builder, elements: Sequence[Dim | Tensor], total: Dim | None = None) -> Shape:
-    """Makes an open size of each tensor. Given their `total` product, one of them may be −1."""
+def as_sizes(b: Builder, elements: Sequence[Dim | Tensor], like: Shape | None = None) -> Shape:
+    """Makes an open size of each tensor. To reshape what is `like` that, one may be −1."""
     open_at = tuple(at for at, element in enumerate(elements) if isinstance(element, Tensor))
     found: dict[int, Dim] = {}
     if open_at:
-        op = OnNumpy(
-            "sizes", _empty_of_sizes, (((None, 0), BOOL),) * len(open_at), (open_at, total)
-        )
+        op = OnNumpy("sizes", _empty_of_sizes, (((None, 0), BOOL),) * len(open_at), (open_at, like))
         carriers = b.apply_all(op, shapes.stack(b, [as_scalar(b, x) for x in elements], 0))
         found = {at: carrier.shape[0] for at, carrier in zip(open_at, carriers, strict=True)}
     return tuple(found[at] if isinstance(x, Tensor) else x for at, x in enumerate(elements))
 
 
-def _empty_of_sizes(given: NDArray, wanted: tuple[int, ...], total: int | None) -> list[NDArray]:
+def stretched(shape: Shape, like: Shape) -> Shape:
+    """`shape` with its −1 worked out. Beside a 0, LiteRT leaves the zeros out on both sides."""
+    have = product(size for size in like if size != 0 or 0 not in shape)
+    given = product(size for size in shape if size not in (0, -1))
+    return tuple(have // given if size == -1 else size for size in shape)
+
+
+def _empty_of_sizes(given: NDArray, wanted: tuple[int, ...], like: Shape | None) -> list[NDArray]:
     """A graph learns a size from the shape of a result, so each is told by an empty array."""
     sizes = given.tolist()
-    if total is not None and sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = total // -math.prod(sizes)
+    if like is not None and sizes.count(-1) == 1:
+        sizes = stretched(sizes, like)
     if any(sizes[at] < 0 for at in wanted):
         raise ArgumentError(f"the sizes {given.tolist()} must not be negative")
     return [np.empty((sizes[at], 0), BOOL) for at in wanted]

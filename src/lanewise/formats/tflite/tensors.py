@@ -23,7 +23,7 @@ def quant_of(tensor: schema.Tensor) -> Quant | None:
         raise ModelError(f"there are {len(scales)} scales, but {len(zero_points)} zero points")
     if not (min(scales) >= 0 and math.isfinite(sum(scales))):
         wrong = next(scale for scale in scales if not 0 <= scale < math.inf)
-        raise ModelError(f"a scale is {wrong}, but must be positive and finite")
+        raise ModelError(f"a scale is {wrong}, but must be finite and not negative")
     limits = np.iinfo(dtype)
     for extreme in (min(zero_points), max(zero_points)):
         if not limits.min <= extreme <= limits.max:
@@ -35,6 +35,14 @@ def quant_of(tensor: schema.Tensor) -> Quant | None:
     if not 0 <= axis < len(tensor.shape) or tensor.shape[axis] != len(scales):
         raise ModelError(f"{len(scales)} scales do not fit axis {axis} of the shape {tensor.shape}")
     return Quant(scales, zero_points * (len(scales) // len(zero_points)), axis)
+
+
+def range_of(tensor: schema.Tensor) -> tuple[int, int]:
+    """The least and the greatest value of an integer tensor, which may have under 8 bits."""
+    dtype = schema.DTYPES[tensor.type]
+    bits = schema.PACKED_BITS.get(tensor.type, 8 * dtype.itemsize)
+    least = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
+    return least, least + 2**bits - 1
 
 
 def stored_size(tensor: schema.Tensor, count: int) -> int:

@@ -39,8 +39,9 @@ def validate(file: File) -> None:
     _check_calls(file)
 
 
-def require_supported(file: File) -> None:
-    if missing := list(dict.fromkeys(_missing(file))):
+def require_supported(file: File, entry: int) -> None:
+    """For one subgraph and all that it runs. What only other signatures need may be missing."""
+    if missing := list(dict.fromkeys(_missing(file, entry))):
         hint = " A custom operator can be added with @lanewise.custom_op."
         is_custom = any(item.startswith("custom") for item in missing)
         raise UnsupportedError(
@@ -78,8 +79,6 @@ def _check_subgraph(file: File, index: int, unpacked: limits.Tally) -> None:
             check_tensors([*given, *operator.outputs, *operator.intermediates])
             _check_indices(file.callees(operator), file.model.subgraphs, "subgraph")
             _check_options(file.options(operator))
-            for tensor in (*given, *operator.outputs):
-                _check_scales(subgraph.tensors[tensor])
     with blaming(f"subgraph {index}"):
         check_tensors([*subgraph.inputs, *subgraph.outputs, *unchecked])
         if len(set(subgraph.inputs)) < len(subgraph.inputs):
@@ -98,13 +97,6 @@ def _check_tensor(file: File, tensor: schema.Tensor, unpacked: limits.Tally) -> 
         size = stored_size(tensor, math.prod(tensor.shape))
         if raw.size < size:
             raise ModelError(f"the shape {tensor.shape} takes {size} bytes, but has {raw.size}")
-
-
-def _check_scales(tensor: schema.Tensor) -> None:
-    """The scale of a bias is not used, and may have underflowed."""
-    is_narrow = tensor.type in schema.DTYPES and schema.DTYPES[tensor.type].itemsize <= 2
-    if is_narrow and tensor.quantization and 0 in tensor.quantization.scale and quant_of(tensor):
-        raise ModelError(f"tensor {tensor.name!r} has a scale of 0, but it must be positive")
 
 
 def _check_options(options: Mapping[str, Any]) -> None:
@@ -141,10 +133,8 @@ def _check_calls(file: File) -> None:
         measure(index, (index,))
 
 
-def _missing(file: File) -> Iterator[str]:
-    """Names everything that the model needs and we lack."""
-    entries = {0, *(signature.subgraph_index for signature in file.model.signature_defs)}
-    for index in sorted({index for entry in entries for index in file.reached_from(entry)}):
+def _missing(file: File, entry: int) -> Iterator[str]:
+    for index in sorted(file.reached_from(entry)):
         subgraph = file.model.subgraphs[index]
         used = {*subgraph.inputs, *subgraph.outputs}
         for operator in subgraph.operators:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -23,8 +24,10 @@ Key: TypeAlias = tuple[int, int] | tuple[str, str]
 class Variables:
     """The variables as they stand at one point of a graph."""
 
-    #: The resource variables that only initialisers assign. They are constants.
+    #: The resource variables that nothing but one initialiser assigns. They are constants.
     frozen: frozenset[Key] = frozenset()
+    #: The subgraph that gives each resource variable its first value, whichever signature calls it.
+    initialisers: Mapping[Key | None, int] = field(default_factory=dict)
     initial: dict[Key, NDArray] = field(default_factory=dict)
     #: Each variable as the graph receives it.
     before: dict[Key, Tensor] = field(default_factory=dict)
@@ -32,6 +35,28 @@ class Variables:
     unpacked: limits.Tally = field(
         default_factory=lambda: limits.Tally("unpacked_bytes", "variables take {} bytes or more")
     )
+
+    @staticmethod
+    def of(file: File) -> Variables:
+        """Before anything has run."""
+        if all(code.builtin != "VAR_HANDLE" for code in file.model.operator_codes):
+            return Variables()
+        subgraphs = range(len(file.model.subgraphs))
+        once = {index for caller in subgraphs for index in file.initialisers(caller)}
+        initialisers = {
+            key: index
+            for index in sorted(once, reverse=True)
+            for reached in file.reached_from(index)
+            for key in _assigned_in(file, reached)
+        }
+        changed = {
+            key
+            for index in subgraphs
+            for key in _assigned_in(file, index)
+            if initialisers.get(key) != index
+        }
+        named = {resource_key(file, x) for at in subgraphs for x in file.of_kind("VAR_HANDLE", at)}
+        return Variables(frozenset(() if None in changed else named - changed), initialisers)
 
     def __getitem__(self, key: Key) -> Tensor:
         if key in self.assigned:
@@ -73,23 +98,7 @@ def resource_key(file: File, var_handle: schema.Operator) -> Key:
     return options["container"], options["shared_name"]
 
 
-def frozen_resources(file: File) -> frozenset[Key]:
-    subgraphs = file.model.subgraphs
-    if all(code.builtin != "VAR_HANDLE" for code in file.model.operator_codes):
-        return frozenset()
-
-    def of_kind(kind: str, subgraph: schema.SubGraph) -> list[schema.Operator]:
-        return [operator for operator in subgraph.operators if file.kind(operator) == kind]
-
-    initialisers = {
-        file.callees(op)[0] for graph in subgraphs for op in of_kind("CALL_ONCE", graph)
-    }
-    named: set[Key] = set()
-    changed: set[Key | None] = set()
-    for index, subgraph in enumerate(subgraphs):
-        keys = {op.outputs: resource_key(file, op) for op in of_kind("VAR_HANDLE", subgraph)}
-        named.update(keys.values())
-        if index not in initialisers:
-            changed.update(keys.get(op.inputs[:1]) for op in of_kind("ASSIGN_VARIABLE", subgraph))
-    # A handle that arrives from another subgraph could be that of any variable.
-    return frozenset() if None in changed else frozenset(named - changed)
+def _assigned_in(file: File, subgraph: int) -> set[Key | None]:
+    """None stands for a handle from another subgraph, which could be that of any variable."""
+    keys = {x.outputs: resource_key(file, x) for x in file.of_kind("VAR_HANDLE", subgraph)}
+    return {keys.get(x.inputs[:1]) for x in file.of_kind("ASSIGN_VARIABLE", subgraph)}

@@ -8,13 +8,21 @@ from lanewise.formats.tflite.operators.random import COUNTER, RANDOM_OPERATORS
 from lanewise.formats.tflite.scope import Handle, Value
 from lanewise.formats.tflite.variables import Key, Variables, resource_key
 from lanewise.graph import Builder, Tensor
-from lanewise.graph.interpreter import interpret
 from lanewise.ops.subgraphs import Trip, branch, repeat
 
 
 @translates("VAR_HANDLE", inputs=0)
 def var_handle(call: Call) -> Handle:
-    return Handle(resource_key(call.scope.file, call.operator))
+    return Handle(_initialised(call, resource_key(call.scope.file, call.operator)))
+
+
+def _initialised(call: Call, key: Key) -> Key:
+    """Signatures share their variables, so the CALL_ONCE that sets one may be in another."""
+    variables = call.scope.variables
+    if key not in variables.initial and key in variables.initialisers:
+        for each, value in call.scope.initialise(variables.initialisers[key]).items():
+            variables.initial.setdefault(each, value)
+    return key
 
 
 def _resource(call: Call) -> Key:
@@ -37,14 +45,11 @@ def assign_variable(call: Call) -> list[Tensor]:
 
 @translates("CALL_ONCE", inputs=0)
 def call_once(call: Call) -> list[Tensor]:
-    """Runs the initialiser now. What it assigns is where the variables start."""
-    builder, variables = Builder(), Variables()
-    call.scope.call(call["init_subgraph_index"], [], builder, variables)
-    states = variables.states()
-    graph = builder.finish([], [], list(states.values()))
-    values = interpret(graph, [state.initial for state in graph.states])
-    for key, value in zip(states, values, strict=True):
-        call.scope.variables.initial.setdefault(key, value)
+    """What the initialiser assigns is where the variables start."""
+    variables = call.scope.variables
+    for key, value in call.scope.initialise(call["init_subgraph_index"]).items():
+        if key not in variables.before:
+            variables.initial[key] = value
     return []
 
 
@@ -72,7 +77,7 @@ def _changing_variables(call: Call, operands: Sequence[Value]) -> list[Key]:
             kind = file.kind(operator)
             assigns |= kind == "ASSIGN_VARIABLE"
             if kind == "VAR_HANDLE":
-                resources.append(resource_key(file, operator))
+                resources.append(_initialised(call, resource_key(file, operator)))
             elif kind in RANDOM_OPERATORS:
                 likes.update(dict.fromkeys(operator.outputs, COUNTER))
         for at, like in likes.items():

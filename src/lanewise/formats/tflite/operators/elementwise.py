@@ -7,11 +7,12 @@ import numpy as np
 
 from lanewise.formats.tflite.builtins import ACTIVATIONS
 from lanewise.formats.tflite.call import Call, translates
-from lanewise.formats.tflite.tensors import quant_of
-from lanewise.graph import Op, Quant, Tensor
-from lanewise.graph.tensor import F32, I32
+from lanewise.formats.tflite.tensors import quant_of, range_of
+from lanewise.graph import Op, Tensor
+from lanewise.graph.tensor import F16, F32
 from lanewise.ops import activations, arithmetic, elementary, rounding, shapes
-from lanewise.ops.casts import cast, dequantize, quantize
+from lanewise.ops.casts import cast, dequantize
+from lanewise.ops.long_tail import OnNumpy
 
 #: Operators that are one function of their inputs' real values, and then of these parameters.
 _UNARY: dict[str, tuple[Op, *tuple[float, ...]]] = {
@@ -94,7 +95,7 @@ def binary(call: Call) -> Tensor:
 @translates("MAXIMUM", "MINIMUM", inputs=2)
 def extreme(call: Call) -> Tensor:
     op = arithmetic.maximum if call.kind == "MAXIMUM" else arithmetic.minimum
-    return call.apply(op, call.like_output(0), call.like_output(1))
+    return call.apply(op, call.raw(0), call.raw(1))
 
 
 @translates("BITWISE_XOR", inputs=2)
@@ -133,15 +134,27 @@ def gelu(call: Call) -> Tensor:
 
 @translates("SELECT", "SELECT_V2", inputs=3)
 def select(call: Call) -> Tensor:
-    condition, a, b = call.raw(0), call.like_output(1), call.like_output(2)
+    condition, a, b = call.raw(0), call.raw(1), call.raw(2)
     if call.kind == "SELECT" and condition.rank == 1 < a.rank:  # It then chooses whole rows.
         condition = shapes.expand_dims(call.builder, condition, range(1, a.rank))
+    elif call.kind == "SELECT" and condition.size == a.size == b.size == 1:
+        condition = shapes.reshape(call.builder, condition, a.shape)
     return call.apply(arithmetic.Where(), condition, a, b)
 
 
 @translates("CAST", inputs=1)
 def cast_to(call: Call) -> Tensor:
-    return cast(call.builder, call.raw(0), call.output_type())
+    b, x, dtype = call.builder, call.raw(0), call.output_type()
+    if x.dtype.kind == "c" != dtype.kind:
+        x = b.apply(OnNumpy("real", np.real, ((x.shape, np.finfo(x.dtype).dtype),)), x)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return cast(b, x, dtype)
+    # Floats saturate, and NaN counts as too large. The float just past the range is exact.
+    least, most = range_of(call.stored_output())
+    x = cast(b, x, F32) if x.dtype == F16 else x
+    fits = b.apply(arithmetic.less, x, float(most + 1))
+    whole = cast(b, b.apply(arithmetic.maximum, x, least), dtype)
+    return b.apply(arithmetic.Where(), fits, whole, most)
 
 
 @translates("QUANTIZE", "DEQUANTIZE", inputs=1)
@@ -166,6 +179,10 @@ def fake_quant(call: Call) -> Tensor:
     call.require(0 < scale < math.inf, f"{low} to {high} is no range")
     # The range is nudged until 0 falls on a step.
     zero = min(max(math.floor(first - np.float32(low / scale) + 0.5), first), last)
-    b, quant = call.builder, Quant(scale, zero)
-    steps = call.apply(arithmetic.clip, quantize(b, call.real(0), quant, I32), first, last)
-    return dequantize(b, steps, quant)
+    least, most = (np.float32(end - zero) * np.float32(scale) for end in (first, last))
+    above = call.apply(
+        arithmetic.subtract, call.apply(arithmetic.clip, call.real(0), least, most), least
+    )
+    steps = call.apply(arithmetic.multiply, above, 1 / scale)
+    steps = call.apply(rounding.floor, call.apply(arithmetic.add, steps, 0.5))
+    return call.apply(arithmetic.multiply, call.apply(arithmetic.add, steps, first - zero), scale)

@@ -1,16 +1,21 @@
 """Gathers, scatters, and tensors that are made from indices."""
 
+import math
+
 import numpy as np
 
+from lanewise.base import limits
+from lanewise.base.errors import ArgumentError
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.movement import zero_of_output
-from lanewise.graph import Tensor
+from lanewise.graph import NDArray, Tensor
 from lanewise.graph.tensor import F32, I64
 from lanewise.ops import shapes
-from lanewise.ops.arithmetic import Where, equal
+from lanewise.ops.arithmetic import Where, equal, maximum, negative
 from lanewise.ops.casts import Dequantize
 from lanewise.ops.generators import Range, arange, one_hot
 from lanewise.ops.indexing import Gather, GatherND, ScatterND
+from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.selection import non_zero, top_k, unique
 
 
@@ -72,7 +77,24 @@ def one_hot_vectors(call: Call) -> Tensor:
 
 @translates("RANGE", inputs=3)
 def numbers_in_range(call: Call) -> Tensor:
-    return arange(call.builder, call.raw(0), call.raw(1), call.raw(2))
+    b, operands = call.builder, [call.raw(position) for position in range(3)]
+    dtype = b.check.same_type(*operands)
+    if dtype.kind != "f":
+        return arange(b, *operands)
+    scalars = (shapes.reshape(b, x, ()) for x in operands)
+    return b.apply(OnNumpy("range", _range_of_floats, (((None,), dtype),)), *scalars)
+
+
+def _range_of_floats(start: NDArray, stop: NDArray, step: NDArray) -> NDArray:
+    """LiteRT counts and adds up the steps in their own type, whose rounding decides the count."""
+    steps = (stop - start) / step
+    if not np.isfinite(steps):
+        raise ArgumentError(f"the range from {start} to {stop} by {step} has no end")
+    count = max(math.ceil(steps), 0)
+    limits.require_tensor([count], step.itemsize)
+    terms = np.full(count, step)
+    terms[:1] = start
+    return terms.cumsum()
 
 
 def _with_diagonal(call: Call, matrices: Tensor, diagonal: Tensor) -> Tensor:
@@ -103,7 +125,13 @@ def matrix_set_diag(call: Call) -> Tensor:
 
 @translates("TOPK_V2", inputs=2)
 def topk_v2(call: Call) -> tuple[Tensor, ...]:
-    return top_k(call.builder, call.raw(0), call.raw(1), -1, index_type=call.output_type(1))
+    b, x, index_type = call.builder, call.raw(0), call.output_type(1)
+    k = b.apply(maximum, call.raw(1), 0)
+    if x.dtype.kind != "f":
+        return top_k(b, x, k, -1, index_type=index_type)
+    # NaN ranks last, as it does among the smallest.
+    values, indices = top_k(b, b.apply(negative, x), k, -1, largest=False, index_type=index_type)
+    return b.apply(negative, values), indices
 
 
 @translates("WHERE", inputs=1)

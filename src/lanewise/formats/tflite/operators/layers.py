@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lanewise.base.errors import UnsupportedError
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated, activated_as_stored
-from lanewise.graph import Dim, Shape, Tensor
+from lanewise.formats.tflite.tensors import quant_of
+from lanewise.graph import Dim, Op, Quant, Shape, Tensor
 from lanewise.graph.dims import fixed, larger
 from lanewise.graph.tensor import F32
 from lanewise.kernels.resize import Sampling
 from lanewise.kernels.windows import Window
 from lanewise.ops import elementary, shapes
-from lanewise.ops.casts import cast, dequantize
+from lanewise.ops.casts import cast, dequantize, quantize
 from lanewise.ops.convolution import Conv
 from lanewise.ops.dynamic_quantization import through_bytes
 from lanewise.ops.matmul import MatMul
@@ -142,13 +145,22 @@ def pool_windows(call: Call, lengths: Shape) -> tuple[Window, ...]:
 @translates("MAX_POOL_2D", inputs=1)
 def max_pool_2d(call: Call) -> Tensor:
     pool = MaxPool(pool_windows(call, call.raw(0, rank=4).shape[1:3]))
-    return activated_as_stored(call, call.apply(pool, call.like_output(0)))
+    return activated_as_stored(call, call.apply(pool, call.raw(0)))
+
+
+def _blended(call: Call, op: Op) -> Tensor:
+    """Averages of the stored values. Integers keep their scale, and need not have one."""
+    b, x = call.builder, call.raw(0)
+    if x.dtype.kind not in "iu":
+        return activated(call, call.apply(op, call.real(0)))
+    quant = quant_of(call.stored_output())
+    quant = quant if quant and np.all(quant.scale) else Quant(1.0)
+    return quantize(b, activated(call, call.apply(op, dequantize(b, x, quant))), quant, x.dtype)
 
 
 @translates("AVERAGE_POOL_2D", inputs=1)
 def average_pool_2d(call: Call) -> Tensor:
-    x = call.real(0, rank=4)
-    return activated(call, call.apply(AveragePool(pool_windows(call, x.shape[1:3])), x))
+    return _blended(call, AveragePool(pool_windows(call, call.raw(0, rank=4).shape[1:3])))
 
 
 @translates("L2_POOL_2D", inputs=1)
@@ -177,12 +189,7 @@ def resize_bilinear(call: Call) -> Tensor:
         if centres
         else Sampling.from_origin
     )
-    resize = Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "linear")
-    x = call.real(0)
-    if x.dtype.kind == "f":
-        return call.apply(resize, x)
-    # Integers without a scale, such as the pixels of a picture, are truncated.
-    return cast(call.builder, call.apply(resize, cast(call.builder, x, F32)), x.dtype)
+    return _blended(call, Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "linear"))
 
 
 @translates("RESIZE_NEAREST_NEIGHBOR", inputs=2)
@@ -201,4 +208,4 @@ def resize_nearest_neighbor(call: Call) -> Tensor:
         return sampling.rounded() if corners else sampling
 
     resize = Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "nearest")
-    return call.apply(resize, call.like_output(0))
+    return call.apply(resize, call.raw(0))

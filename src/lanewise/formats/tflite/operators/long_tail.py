@@ -97,8 +97,8 @@ def _reverse_sequence(x: NDArray, lengths: NDArray, axes: tuple[int, int]) -> ND
 _COMBINE: dict[str, np.ufunc] = {
     "SUM": np.add,
     "PROD": np.multiply,
-    "MAX": np.maximum,
-    "MIN": np.minimum,
+    "MAX": np.fmax,
+    "MIN": np.fmin,
 }
 
 

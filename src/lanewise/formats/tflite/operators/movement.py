@@ -9,7 +9,7 @@ from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated_as_stored
 from lanewise.formats.tflite.operators.lists import list_update
 from lanewise.formats.tflite.operators.slices import part_of
-from lanewise.formats.tflite.sizes import as_sizes
+from lanewise.formats.tflite.sizes import as_sizes, stretched
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Shape, Tensor, constant
 from lanewise.graph.dims import larger, product
@@ -20,9 +20,11 @@ from lanewise.ops.movement import Pad
 @translates("RESHAPE", inputs=2)
 def reshape(call: Call) -> Tensor:
     if call.has(1) and call.raw(1).rank == 1:
-        shape = as_sizes(call.builder, call.elements(1), total=call.raw(0).size)
+        shape = as_sizes(call.builder, call.elements(1), like=call.raw(0).shape)
     else:  # Old converters wrote a scalar's shape as [0].
         shape = () if call["new_shape"] == (0,) else call["new_shape"]
+    if 0 in shape and -1 in shape:
+        shape = stretched(shape, call.raw(0).shape)
     return shapes.reshape(call.builder, call.raw(0), shape)
 
 
@@ -148,7 +150,7 @@ def _padded(call: Call, x: Tensor, widths: Sequence[tuple[Dim, Dim]]) -> Tensor:
 
 @translates("PAD", "PADV2", inputs=3)
 def pad(call: Call) -> Tensor:
-    x = call.like_output(0)
+    x = call.raw(0)
     widths = _pairs(call.sizes(1, 2 * x.rank))
     return call.apply(Pad(widths), x, call.raw(2)) if call.has(2) else _padded(call, x, widths)
 

@@ -6,7 +6,7 @@ from lanewise.graph import Tensor
 from lanewise.graph.dims import product
 from lanewise.kernels.windows import Window
 from lanewise.ops import elementary, shapes
-from lanewise.ops.arithmetic import add, multiply
+from lanewise.ops.arithmetic import add, multiply, subtract
 from lanewise.ops.normalization import l2_norm
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, reduce
@@ -27,6 +27,7 @@ _KINDS: dict[str, Kind] = {
 def reduction(call: Call) -> Tensor:
     b, kind, axes = call.builder, _KINDS[call.kind], call.ints(1)
     x = call.like_output(0) if kind in ("max", "min") else call.real(0)
+    axes = axes if x.rank else ()
     # Quantising first leaves it next to the reduction, where an integer kernel looks for it.
     kept = call.as_stored(reduce(b, kind, x, axes, keep=True), call.stored_output())
     return kept if call["keep_dims"] else shapes.squeeze(b, kept, axes)
@@ -48,8 +49,10 @@ def cumsum(call: Call) -> Tensor:
 
 @translates("SOFTMAX", inputs=1)
 def softmax_rows(call: Call) -> Tensor:
-    x, beta = call.real(0), call["beta"]
-    return softmax(call.builder, x if beta == 1 else call.apply(multiply, x, beta))
+    b, x, beta = call.builder, call.real(0), call["beta"]
+    if beta != 1 and not call.quant(0):  # Scaling a large offset would round the differences away.
+        x = b.apply(subtract, x, reduce(b, "max", x, [-1], keep=True))
+    return softmax(b, x if beta == 1 else b.apply(multiply, x, beta))
 
 
 @translates("LOG_SOFTMAX", inputs=1)

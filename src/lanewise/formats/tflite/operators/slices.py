@@ -1,11 +1,12 @@
 """Slices, at positions that are known or that come from data."""
 
+from lanewise.base.errors import ModelError
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.sizes import as_scalar, as_sizes
 from lanewise.graph import Dim, NDArray, Tensor
-from lanewise.graph.dims import bounds
+from lanewise.graph.dims import bounds, ceil_div, larger
 from lanewise.ops import shapes
-from lanewise.ops.arithmetic import Where, add, equal, subtract
+from lanewise.ops.arithmetic import Where, equal, subtract
 from lanewise.ops.indexing import DynamicSlice, DynamicUpdate, Gather
 from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.movement import Slice
@@ -69,9 +70,10 @@ def strided_slice(call: Call) -> Tensor:
             axis += spare
         elif entry in inserted:
             shape.append(1)
+        elif step == 0:
+            raise ModelError("a step is 0")
         elif entry in marked("shrink_axis"):
-            call.require(step != 0, "a step is 0")
-            x = _one(call, x, axis, 0 if start is None else start)
+            x = _one(call, x, axis, (0 if step > 0 else -1) if start is None else start)
             axis += 1
         else:
             x = _every(call, x, axis, start, None if entry in marked("end") else end, step)
@@ -94,22 +96,26 @@ def _every(
     stop: Dim | Tensor | None,
     step: int,
 ) -> Tensor:
-    b = call.builder
-    call.require(step != 0, "a step is 0")
-    # With `offset`, the end counts from the start.
+    """With the option `offset`, `stop` is the distance from the start."""
+    b, is_offset = call.builder, call["offset"] and stop is not None
     if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
-        if call["offset"] and stop is not None:
-            first = (0 if step > 0 else -1) if start is None else start
-            stop += first + x.shape[axis] if bounds(first)[1] < 0 else first
+        if is_offset and stop is not None:
+            rest = shapes.slice_axis(b, x, axis, start, None, step)
+            count = ceil_div(stop if step > 0 else -stop, abs(step))
+            return shapes.slice_axis(b, rest, axis, 0, larger(count, 0))
         return shapes.slice_axis(b, x, axis, start, stop, step)
-    far = _FAR if step > 0 else -_FAR
     begin = as_scalar(b, (0 if step > 0 else -1) if start is None else start)
-    end = as_scalar(b, far if stop is None else stop)
-    if call["offset"] and stop is not None:
-        end = b.apply(add, begin, end)
+    end = as_scalar(b, (_FAR if step > 0 else -_FAR) if stop is None else stop)
     result = ((*x.shape[:axis], None, *x.shape[axis + 1 :]), x.dtype)
-    return b.apply(OnNumpy("slice", _slice_of_data, (result,), (axis, step)), x, begin, end)
+    op = OnNumpy("slice", _slice_of_data, (result,), (axis, step, is_offset))
+    return b.apply(op, x, begin, end)
 
 
-def _slice_of_data(x: NDArray, start: NDArray, stop: NDArray, axis: int, step: int) -> NDArray:
-    return x[(*[slice(None)] * axis, slice(int(start), int(stop), step))]
+def _slice_of_data(
+    x: NDArray, start: NDArray, stop: NDArray, axis: int, step: int, is_offset: bool
+) -> NDArray:
+    before = [slice(None)] * axis
+    if not is_offset:
+        return x[(*before, slice(int(start), int(stop), step))]
+    rest = x[(*before, slice(int(start), None, step))]
+    return rest[(*before, slice(max(ceil_div(int(stop), step), 0)))]

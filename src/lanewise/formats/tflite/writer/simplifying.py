@@ -94,6 +94,13 @@ def _flattened(b: Builder, node: Node) -> Tensor | None:
     return shapes.reshape(b, b.apply(node.op, *map(flat, node.inputs)), shape)
 
 
+def _cast(b: Builder, op: Cast, x: Tensor) -> Tensor | None:
+    """CAST saturates floats, where ours wrap around as a wider integer would."""
+    if x.dtype.kind != "f" or op.dtype.kind not in "iu" or op.dtype.itemsize >= 4:
+        return None
+    return cast(b, cast(b, x, I32), op.dtype)
+
+
 def _softmax(b: Builder, op: Softmax, x: Tensor) -> Tensor | None:
     if op.axis == x.rank - 1:
         return None
@@ -213,6 +220,7 @@ def _conv_transpose(
 _SPELLINGS: dict[type, Callable[..., Tensor | None]] = {
     Attention: _attention,
     AveragePool: _average_pool,
+    Cast: _cast,
     Conv: _windowed,
     ConvTranspose: _conv_transpose,
     Gather: _gather,
