@@ -66,6 +66,16 @@ def from_text(text, opset=18, **constants):
     return parsed(text, opset, **constants).SerializeToString()
 
 
+def unoptimised_session(data):
+    """ONNX Runtime running each node as the file has it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+
+
 def check_with_peer(data, *feeds, tolerance=1e-5, steps=0, **settings):
     """Holds the model to ONNX Runtime on each set of inputs. 8-bit results may be `steps` off."""
     model = lw.load(data, **{"fallback": False, "threads": 1, **settings})

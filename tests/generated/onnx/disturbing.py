@@ -1,0 +1,87 @@
+"""A model's twin with random errors in its arithmetic, to measure the conditioning of each result.
+
+The errors are where the file's own formula has roundings, and nowhere else. They are relative, so
+zeros stay exact, a window owes nothing to its neighbours, and x − mean loses no digits. This is
+Monte Carlo arithmetic.
+"""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from tests.generated.onnx.drafting import F16, F32, code_of
+
+#: Some hundred roundings of float32, as a long sum may have, and a few of float16.
+_RELATIVE = {F16: 2**-8, F32: 2**-15, np.dtype(np.float64): 2**-15}
+_ABSOLUTE = 2**-20
+
+#: These only move or pick their operands.
+_EXACT = {
+    *("Abs", "Ceil", "Clip", "Compress", "Concat", "ConcatFromSequence", "ConstantOfShape"),
+    *("DepthToSpace", "Dropout", "Expand", "Flatten", "Floor", "Gather", "GatherElements"),
+    *("GatherND", "GlobalMaxPool", "Hardmax", "Identity", "If", "Loop", "Max", "MaxPool", "Min"),
+    *("Neg", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "ReverseSequence"),
+    *("Round", "Scan", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceInsert"),
+    *("Sign", "Slice", "SpaceToDepth", "Split", "SplitToSequence", "Squeeze", "Tile", "TopK"),
+    *("Transpose", "Trilu", "Unique", "Unsqueeze", "Where"),
+}
+#: These round just their result. Any other operator has errors in its terms too.
+_ROUNDING_ONCE = {"Add", "Cast", "Div", "Mod", "Mul", "Reciprocal", "Sqrt", "Sub"}
+#: The runtime's approximations of these are good to a fixed number of places, not of digits.
+_APPROXIMATED = {
+    *("Celu", "Cos", "Elu", "Erf", "GRU", "Gelu", "LSTM", "LogSoftmax", "Mish", "RNN", "Selu"),
+    *("Sigmoid", "Sin", "Softplus", "Swish"),
+}
+
+
+def disturbed(model, floats):
+    """Each run of it has other errors. `floats` are the types of the tensors that may get any."""
+    twin = onnx.ModelProto()
+    twin.CopyFrom(model)
+    _Disturber(floats).rewrite(twin.graph)
+    return twin
+
+
+class _Disturber:
+    def __init__(self, floats):
+        self._floats, self._count = floats, 0
+
+    def rewrite(self, graph):
+        nodes = [each for node in graph.node for each in self._replacements(node)]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    def _replacements(self, node):
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                self.rewrite(attribute.g)
+        before, after = [], []
+        results = [at for at, x in enumerate(node.output) if x in self._floats]
+        if node.op_type in _EXACT:
+            return [node]
+        if node.op_type == "QuantizeLinear" or (results and node.op_type not in _ROUNDING_ONCE):
+            for at, x in enumerate(node.input):
+                if x in self._floats:
+                    node.input[at] = self._name()
+                    before += self._error(x, node.input[at], self._floats[x])
+        for at in results:
+            y, node.output[at] = node.output[at], self._name()
+            after += self._error(node.output[at], y, self._floats[y], node.op_type in _APPROXIMATED)
+        return [*before, node, *after]
+
+    def _error(self, x, y, dtype, is_absolute=False):
+        scaled = self._name() if is_absolute else y
+        yield from self._noisy("Mul", x, scaled, dtype, 1, _RELATIVE[dtype])
+        if is_absolute:
+            yield from self._noisy("Add", scaled, y, dtype, 0, _ABSOLUTE)
+
+    def _noisy(self, operator, x, y, dtype, centre, radius):
+        noise, typed = self._name(), self._name()
+        limits = {"low": centre - radius, "high": centre + radius, "seed": float(self._count**2)}
+        yield helper.make_node("RandomUniformLike", [x], [noise], dtype=code_of(F32), **limits)
+        yield helper.make_node("Cast", [noise], [typed], to=code_of(dtype))
+        yield helper.make_node(operator, [x, typed], [y])
+
+    def _name(self):
+        self._count += 1
+        return f"noise{self._count}"
