@@ -1,15 +1,29 @@
 """Picking elements by their values: top-k, non-zero, unique and non-maximum suppression."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, DType, NDArray, Tensor
 from lanewise.graph.tensor import F64, I64
+from lanewise.ops.arithmetic import Where
 from lanewise.ops.long_tail import OnNumpy
+from lanewise.ops.movement import Slice
+from lanewise.ops.reduction import ArgExtreme
+from lanewise.ops.rounding import is_nan
 from lanewise.ops.shapes import reshape, resolve_axis
 
 #: From this length on, a row repays a call of its own.
 _LONG_ROW = 512
+
+
+def scanned_for(b: Builder, op: ArgExtreme, x: Tensor) -> Tensor:
+    """The index that a scan finds by comparing with the best so far: only a first NaN wins."""
+    found = b.apply(replace(op, nan_wins=False), x)
+    if x.dtype.kind != "f":
+        return found
+    return b.apply(Where(), b.apply(is_nan, b.apply(Slice(op.axis, 0, 1), x)), 0, found)
 
 
 def top_k(

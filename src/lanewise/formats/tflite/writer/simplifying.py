@@ -15,7 +15,7 @@ from lanewise.graph.tensor import BOOL, F16, F32, I32, I64
 from lanewise.kernels.softmax import STEPS
 from lanewise.kernels.windows import Window
 from lanewise.ops import shapes
-from lanewise.ops.arithmetic import Where, add, less, multiply
+from lanewise.ops.arithmetic import Where, add, bitwise_not, less, multiply
 from lanewise.ops.attention import Attention
 from lanewise.ops.casts import Cast, Dequantize, Quantize, cast
 from lanewise.ops.convolution import Conv
@@ -25,8 +25,9 @@ from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement, Pad
 from lanewise.ops.normalization import Norm, Normalize
 from lanewise.ops.pooling import AveragePool, MaxPool
-from lanewise.ops.reduction import identity
+from lanewise.ops.reduction import ArgExtreme, identity, reduce
 from lanewise.ops.resize import Resize
+from lanewise.ops.rounding import is_nan
 from lanewise.ops.softmax import QuantizedSoftmax, Softmax
 from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.passes.folding import fold_constants
@@ -101,6 +102,16 @@ def _cast(b: Builder, op: Cast, x: Tensor) -> Tensor | None:
     return cast(b, cast(b, x, I32), op.dtype)
 
 
+def _arg_extreme(b: Builder, op: ArgExtreme, x: Tensor) -> Tensor | None:
+    """ARG_MAX and ARG_MIN pass NaN over, so where there is one they search for its mark."""
+    if x.dtype.kind != "f" or not op.nan_wins:
+        return None
+    missing = b.apply(is_nan, x)
+    marks = cast(b, missing if op.kind == "max" else b.apply(bitwise_not, missing), x.dtype)
+    keys = b.apply(Where(), reduce(b, "any", missing, [op.axis], keep=True), marks, x)
+    return b.apply(replace(op, nan_wins=False), keys)
+
+
 def _softmax(b: Builder, op: Softmax, x: Tensor) -> Tensor | None:
     if op.axis == x.rank - 1:
         return None
@@ -127,8 +138,9 @@ def _normalize(b: Builder, op: Normalize, x: Tensor) -> Tensor:
 
 def _attention(b: Builder, op: Attention, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> Tensor:
     scores = b.apply(multiply, b.apply(MatMul(), q, shapes.move_axis(b, k, -1, -2)), op.scale)
-    for added in mask:
-        scores = b.apply(add, scores, added)
+    for each in mask:
+        hides = each.dtype == BOOL
+        scores = b.apply(Where(), each, scores, -np.inf) if hides else b.apply(add, scores, each)
     if op.causal:
         queries, keys = fixed(scores.shape[-2:])
         scores = b.apply(Where(), np.tri(queries, keys, int(op.past), bool), scores, -np.inf)
@@ -218,6 +230,7 @@ def _conv_transpose(
 
 #: `(builder, op, *operands)`: the result in simpler operators, or None if it is simple enough.
 _SPELLINGS: dict[type, Callable[..., Tensor | None]] = {
+    ArgExtreme: _arg_extreme,
     Attention: _attention,
     AveragePool: _average_pool,
     Cast: _cast,
