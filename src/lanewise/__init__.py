@@ -16,7 +16,14 @@ else:
         "configure": "api.settings",
         "Quant": "graph",
     }
-    _ERRORS = ("Error", "ArgumentError", "ModelError", "OutOfMemoryError", "UnsupportedError")
+    _ERRORS = (
+        "Error",
+        "LimitError",
+        "ArgumentError",
+        "ModelError",
+        "OutOfMemoryError",
+        "UnsupportedError",
+    )
 
     @_no_fork()
     def __getattr__(name):

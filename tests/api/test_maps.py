@@ -122,8 +122,13 @@ def test_results_are_the_same_for_any_threads():
     x = values(3 * LONG_RUN + 5)
     with lw.configure(threads=1):
         alone = lw.sigmoid(x)
-    with lw.configure(threads=3), ThreadPoolExecutor(3) as callers:
-        for result in callers.map(lw.sigmoid, [x] * 6):
+
+    def shared(x):
+        with lw.configure(threads=3):
+            return lw.sigmoid(x)
+
+    with ThreadPoolExecutor(3) as callers:
+        for result in callers.map(shared, [x] * 6):
             np.testing.assert_array_equal(result, alone)
 
 

@@ -158,7 +158,7 @@ def test_a_pickle_keeps_the_settings_and_the_state(load, duplicate):
 def test_a_pickle_holds_the_file_and_no_plan(load):
     restore, (stored,) = load(scaling()).__reduce__()
     assert stored["file"] == scaling()
-    assert len(pickle.dumps(stored)) < len(scaling()) + 300
+    assert len(pickle.dumps(stored)) < len(scaling()) + 500
     foreign = stored["settings"] | {"target": "of another CPU"}
     assert_array_equal(restore(stored | {"settings": foreign})(ROWS), scaled(ROWS))
     with pytest.raises(lw.ModelError, match="the pickle has format 99"):
@@ -193,4 +193,4 @@ assert "lanewise.ops" not in sys.modules
     python(program)
     assert all(getattr(lw, name).__name__ == name for name in dir(lw) if name != "silu")
     assert {"load", "relu", "ModelError"} <= set(lw.__all__)
-    assert not any(hasattr(lw, name) for name in ("nothing", "LimitError", "a.b", "_private"))
+    assert not any(hasattr(lw, name) for name in ("nothing", "MemoryLimitError", "a.b", "_private"))

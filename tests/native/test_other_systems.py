@@ -14,7 +14,17 @@ import lanewise as lw
 from lanewise import kernels
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
-from lanewise.native import arguments, compiler, entry, maps, pool, repeats, selfcheck, slicing
+from lanewise.native import (
+    arguments,
+    compiler,
+    entry,
+    guards,
+    maps,
+    pool,
+    repeats,
+    selfcheck,
+    slicing,
+)
 from lanewise.native.code import Routine
 from lanewise.native.cpython import imports
 from lanewise.ops.integer_products import IntegerMatMul
@@ -44,7 +54,7 @@ LINKED_HERE = (
 )
 ROUTINES = (
     arguments.is_finite_array, entry.run, entry.rerun, maps.run_map, pool.worker, repeats.repeat,
-    selfcheck.compare_instructions, slicing.cut,
+    selfcheck.compare_instructions, slicing.cut, guards.guard,
 )  # fmt: skip
 #: An address that no short offset reaches.
 FAR_AWAY = 1 << 62

@@ -31,9 +31,13 @@ def test_one_function_on_sizes_that_keep_changing(threads):
     """More sizes than it keeps tables for, with arenas that are outgrown on the way."""
     function = lw.jit(layers)
     inputs = [rows(n) for n in np.random.default_rng(0).integers(1, 400, 600)]
-    with lw.configure(threads=2):
-        for y, x in zip(threads.map(function, inputs), inputs, strict=True):
-            assert_right(y, x)
+
+    def shared(x):
+        with lw.configure(threads=2):
+            return function(x)
+
+    for y, x in zip(threads.map(shared, inputs), inputs, strict=True):
+        assert_right(y, x)
 
 
 def test_one_model_gives_each_thread_its_own_results(threads):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.outputs import as_returned, checked_outs
 from lanewise.api.patterns import Template, open_shape
-from lanewise.base import settings
+from lanewise.base import limits, scopes, settings
 from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Tensor
 from lanewise.graph.nodes import as_sequence
@@ -20,12 +19,13 @@ from lanewise.runtime.machine import Machine
 from lanewise.tracing.recording import Build
 
 
-@cache
-def default_machine() -> Machine:
-    return Machine.of(settings.current())
+@scopes.once_per_scope
+def in_force(scope: scopes.Scope) -> tuple[scopes.Scope, Machine]:
+    """The caller's scope, and its machine. Another thread may change the defaults at any time."""
+    return scope, Machine.of(settings.of(scope))
 
 
-settings.on_change(default_machine.cache_clear)
+default_machine = scopes.once_per_scope(lambda _: in_force()[1])
 
 
 def graph_of(build: Build, inputs: Sequence[Tensor]) -> tuple[Graph, bool]:
@@ -36,22 +36,22 @@ def graph_of(build: Build, inputs: Sequence[Tensor]) -> tuple[Graph, bool]:
 
 
 class Compiled:
-    """A graph for the default machine. Its inputs may have open sizes."""
+    """A graph for a machine. Its inputs may have open sizes."""
 
-    def __init__(self, graph: Graph, is_single: bool) -> None:
-        self.executable = Executable(graph, default_machine())
+    def __init__(self, graph: Graph, is_single: bool, machine: Machine) -> None:
+        self.executable, self.machine = Executable(graph, machine), machine
         self.is_single = is_single
         #: Whether an index from the data can end a run halfway.
         self.may_fail = any(isinstance(node.op, Indexing) for node in graph.nodes)
 
     @staticmethod
     def general(
-        build: Build, shapes: Sequence[Template], arrays: Sequence[NDArray]
+        build: Build, shapes: Sequence[Template], arrays: Sequence[NDArray], machine: Machine
     ) -> Compiled | None:
         """None if it takes fixed sizes to build the graph, or to say what is wrong with it."""
         inputs = [Tensor(open_shape(n), x.dtype) for n, x in zip(shapes, arrays, strict=True)]
         try:
-            return Compiled(*graph_of(build, inputs))
+            return Compiled(*graph_of(build, inputs), machine)
         except (OpenSizeError, ArgumentError):
             return None
 
@@ -75,8 +75,9 @@ class Sized:
             self.quick = self.call.run
 
     @staticmethod
-    def exact(build: Build, arrays: Sequence[NDArray]) -> Sized:
-        return Sized(Compiled(*graph_of(build, [Tensor(x.shape, x.dtype) for x in arrays])), {})
+    def exact(build: Build, arrays: Sequence[NDArray], machine: Machine) -> Sized:
+        inputs = [Tensor(x.shape, x.dtype) for x in arrays]
+        return Sized(Compiled(*graph_of(build, inputs), machine), {})
 
     def run(self, arrays: Sequence[NDArray], out: Any = None) -> Any:
         """One array or a tuple, as the graph's builder returned. `out` must be likewise."""
@@ -89,7 +90,8 @@ class Sized:
     def _new(self, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
         if self.call and (results := self.call.run(*arrays)) is not None:
             return as_sequence(results)
-        return self.compiled.executable.run(arrays, self.sizes)
+        with limits.applied(self.compiled.machine.limits):
+            return self.compiled.executable.run(arrays, self.sizes)
 
     def _into(self, arrays: Sequence[NDArray], out: Any) -> Sequence[NDArray]:
         is_single = self.compiled.is_single

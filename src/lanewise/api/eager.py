@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from lanewise.api.compiled import Compiled, Sized, default_machine
+from lanewise.api.compiled import Compiled, Sized, in_force
 from lanewise.api.patterns import templates
-from lanewise.base import settings
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
+from lanewise.base.scopes import Scope
 from lanewise.graph import Builder, NDArray, Tensor
 from lanewise.graph.tensor import F32
+from lanewise.native.guards import guarded
 from lanewise.native.repeats import MOST_OPERANDS, OPERAND_TYPES, repeating_builtin
-from lanewise.tracing.arrays import as_arrays
+from lanewise.runtime.machine import Machine
+from lanewise.tracing.numbers import Typing, as_arrays
 from lanewise.tracing.recording import Build
 from lanewise.tracing.traced import Traced, record
 
@@ -29,20 +31,24 @@ class Operator:
     """`run(*operands, out)` applies `build(builder, *tensors)` to arrays or to traced values.
 
     Operands are arrays, lists and numbers, whose values never reach the code. The last `optional`
-    of them may be None, and so may `out`.
+    of them may be None, and so may `out`. `typing` turns them into arrays.
 
     `run` starts as a method. Each call puts a builtin in front of it that repeats that call on
-    other arrays of the same shapes, and passes on all else.
+    other arrays of the same shapes under the same settings, and passes on all else.
     """
 
-    def __init__(self, build: Build, patterns: Patterns = ("...",), optional: int = 0) -> None:
+    def __init__(
+        self,
+        build: Build,
+        patterns: Patterns = ("...",),
+        optional: int = 0,
+        typing: Typing = as_arrays,
+    ) -> None:
         self._build, self._patterns, self._optional = build, patterns, optional
+        self._typing = typing
         self._general: Recent[Compiled | None] = Recent(_KEPT_GRAPHS)
-        self._sized: Recent[tuple[Sized, Callable[..., Any] | None]] = Recent(_KEPT_SHAPES)
-        self._forget_repeat()
-        settings.on_change(self._forget_repeat)
-
-    def _forget_repeat(self) -> None:
+        self._sized: Recent[Sized] = Recent(_KEPT_SHAPES)
+        self._calls: Recent[tuple[Sized, Callable[..., Any] | None]] = Recent(_KEPT_SHAPES)
         self.run: Callable[..., Any] = self._run_checked
         #: Whether `run` is a builtin.
         self.is_warm = False
@@ -54,28 +60,32 @@ class Operator:
             raise ArgumentError("an operand is None, but must be an array of numbers")
         if Traced in types:
             refuse_out(out)
-            return record(self._build, *operands)
-        arrays, machine = as_arrays(operands), default_machine()
+            return record(self._build, *operands, typing=self._typing)
+        arrays, (scope, machine) = self._typing(operands), in_force()
         forms = [None if x is None else (x.shape, x.dtype) for x in arrays]
-        key: tuple[Any, ...] = (machine, *types, *forms)
-        sized, repeat = self._sized.get(key, lambda: self._with_repeat(arrays, types))
-        if repeat and machine is default_machine():  # Another thread may have changed it.
+        key = (scope, *types, *forms)
+        sized, repeat = self._calls.get(
+            key, lambda: self._with_repeat(arrays, types, scope, machine)
+        )
+        if repeat:
             self.run, self.is_warm = repeat, True
         return sized.run([x for x in arrays if x is not None], out)
 
     def _with_repeat(
-        self, arrays: Sequence[Any], types: Sequence[type]
+        self, arrays: Sequence[Any], types: Sequence[type], scope: Scope, machine: Machine
     ) -> tuple[Sized, Callable[..., Any] | None]:
-        sized = self._compile(arrays)
+        forms = [None if x is None else (x.shape, x.dtype) for x in arrays]
+        sized = self._sized.get((machine, *forms), lambda: self._compile(arrays, machine))
         is_plain = len(types) <= MOST_OPERANDS and all(
             x.dtype == F32 if kind in (int, float) else kind in OPERAND_TYPES
             for x, kind in zip(arrays, types, strict=True)
         )
         if not (sized.quick and is_plain):
             return sized, None
-        return sized, repeating_builtin(sized.quick, types, self._run_checked)
+        repeat = repeating_builtin(sized.quick, types, self._run_checked)
+        return sized, guarded(scope, repeat, self._run_checked)
 
-    def _compile(self, operands: Sequence[NDArray | None]) -> Sized:
+    def _compile(self, operands: Sequence[NDArray | None], machine: Machine) -> Sized:
         places = tuple(at for at, x in enumerate(operands) if x is not None)
         arrays = [x for x in operands if x is not None]
         shapes = [x.shape for x in arrays]
@@ -84,9 +94,9 @@ class Operator:
         if callable(patterns):
             patterns = patterns(*(x if x is None else x.shape for x in operands))
         wished = templates([patterns[min(at, len(patterns) - 1)] for at in places], shapes)
-        key = (default_machine(), places, *wished, *(x.dtype for x in arrays))
-        general = self._general.get(key, lambda: Compiled.general(build, wished, arrays))
-        return (general and general.sized(shapes)) or Sized.exact(build, arrays)
+        key = (machine, places, *wished, *(x.dtype for x in arrays))
+        general = self._general.get(key, lambda: Compiled.general(build, wished, arrays, machine))
+        return (general and general.sized(shapes)) or Sized.exact(build, arrays, machine)
 
 
 def operators(

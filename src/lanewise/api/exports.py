@@ -89,6 +89,7 @@ from lanewise.api.traced_model import trace
 from lanewise.base.errors import (
     ArgumentError,
     Error,
+    LimitError,
     ModelError,
     OutOfMemoryError,
     UnsupportedError,
@@ -98,6 +99,7 @@ from lanewise.graph import Quant
 __all__ = [
     "ArgumentError",
     "Error",
+    "LimitError",
     "Model",
     "ModelError",
     "OutOfMemoryError",

@@ -4,14 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lanewise.api.compiled import Compiled, Sized, default_machine
+from lanewise.api.compiled import Compiled, Sized, in_force
 from lanewise.api.patterns import Template, templates
-from lanewise.base import settings
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
+from lanewise.base.scopes import Scope
 from lanewise.graph import NDArray
+from lanewise.native.guards import guarded
+from lanewise.runtime.machine import Machine
 from lanewise.tracing.arrays import as_array
-from lanewise.tracing.functions import Nest, Trace, is_tracing, split_arguments, trace_call
+from lanewise.tracing.functions import Nest, is_tracing, objects_among, split_arguments, trace_call
 
 _KEPT_GRAPHS = 32
 _KEPT_SHAPES = 256
@@ -24,7 +26,8 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     The function is traced on its first call. Arrays among the arguments are the inputs. Arrays
     that it captures are constants, read then and packed once. Any other argument is a constant
-    too, and a new value of it traces again. The result also takes `out=`.
+    too: a new value of it traces again, as does a change to what the function reads from it. The
+    result also takes `out=`.
 
     >>> @lw.jit
     ... def scaled_relu(x):
@@ -55,13 +58,11 @@ def check_callable(function: Any, taker: str) -> None:
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._families: Recent[_Family] = Recent(_KEPT_GRAPHS)
-        self._forget_repeat()
-        settings.on_change(self._forget_repeat)
-
-    def _forget_repeat(self) -> None:
+        #: The list holds the family for what the objects among the arguments held last, if any.
+        self._families: Recent[list[_Family]] = Recent(_KEPT_GRAPHS)
+        self._repeats: Recent[Callable[..., Any]] = Recent(_KEPT_SHAPES)
         #: The number of arguments of the last call, and its native call.
-        self.repeat: tuple[int, Callable[..., Any]] = (-1, lambda: None)
+        self.repeat: tuple[int, Callable[..., Any]] = (-1, _decline)
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if is_tracing.get():
@@ -75,13 +76,26 @@ class _Jitted:
             raise ArgumentError(
                 f"an argument of a jit function must be an array or hashable: {error}"
             ) from None
-        family = self._families.get(key, lambda: _Family(self._function, arguments, arrays))
-        sized, results = family.find(arrays)
-        if sized.quick and not kwargs and arguments.parts[0].is_flat:
-            self.repeat = (len(args), sized.quick)
+        kept, (scope, machine) = self._families.get(key, list), in_force()
+        if not (kept and (family := kept[0]).is_right_for(arguments)):
+            kept[:] = [family := _Family(self._function, arguments, arrays)]
+        sized, results = family.find(arguments, arrays, machine)
+        if not kwargs and not family.has_objects and arguments.parts[0].is_flat:
+            self._remember(len(args), sized, scope)
         if results.is_single:
             return sized.run(arrays, out)
         return results.filled(iter(sized.run(arrays, out)))
+
+    def _remember(self, count: int, sized: Sized, scope: Scope) -> None:
+        if run := sized.quick:
+            self.repeat = (
+                count,
+                self._repeats.get((scope, sized), lambda: guarded(scope, run, _decline)),
+            )
+
+
+def _decline(*arrays: object) -> None:
+    return None
 
 
 class _Family:
@@ -95,28 +109,44 @@ class _Family:
     def __init__(
         self, function: Callable[..., Any], arguments: Nest, arrays: Sequence[NDArray]
     ) -> None:
-        self._trace_on = functools.partial(trace_call, function, arguments)
-        self._trace = self._trace_on(arrays)
+        self._function, self._trace = function, trace_call(function, arguments, arrays)
+        self.has_objects = bool(objects_among(function, arguments))
+        #: Only calling the function again can repeat a change to its arguments.
+        self._changes_objects = self._trace.changes_objects
         self._first = tuple(x.shape for x in arrays)
         self._varying: set[tuple[int, int]] = set()
         self._general: Recent[Compiled | None] = Recent(_KEPT_GRAPHS)
         self._sized: Recent[tuple[Sized, Nest]] = Recent(_KEPT_SHAPES)
 
-    def find(self, arrays: Sequence[NDArray]) -> tuple[Sized, Nest]:
-        shapes = tuple([x.shape for x in arrays])
-        return self._sized.get((default_machine(), shapes), lambda: self._compile(arrays, shapes))
+    def is_right_for(self, arguments: Nest) -> bool:
+        if not self.has_objects:
+            return True
+        objects = objects_among(self._function, arguments)
+        return not self._changes_objects and self._trace.snapshot.matches(objects)
 
-    def _compile(self, arrays: Sequence[NDArray], shapes: Shapes) -> tuple[Sized, Nest]:
-        trace: Trace = self._trace
+    def find(
+        self, arguments: Nest, arrays: Sequence[NDArray], machine: Machine
+    ) -> tuple[Sized, Nest]:
+        shapes = tuple([x.shape for x in arrays])
+        return self._sized.get((machine, shapes), lambda: self._compile(arguments, arrays, machine))
+
+    def _compile(
+        self, arguments: Nest, arrays: Sequence[NDArray], machine: Machine
+    ) -> tuple[Sized, Nest]:
+        trace, shapes = self._trace, tuple([x.shape for x in arrays])
         if trace.recording.depends_on_sizes:
-            trace = trace if shapes == self._first else self._trace_on(arrays)
+            trace = (
+                trace if shapes == self._first else trace_call(self._function, arguments, arrays)
+            )
+            self._changes_objects |= trace.changes_objects
         elif shapes != self._first or trace.recording.is_elementwise:
             wished = self._templates(shapes)
-            key = (default_machine(), *wished)
-            general = self._general.get(key, lambda: Compiled.general(trace.build, wished, arrays))
+            general = self._general.get(
+                (machine, *wished), lambda: Compiled.general(trace.build, wished, arrays, machine)
+            )
             if general and (sized := general.sized(shapes)):
                 return sized, trace.results
-        return Sized.exact(trace.build, arrays), trace.results
+        return Sized.exact(trace.build, arrays, machine), trace.results
 
     def _templates(self, shapes: Shapes) -> list[Template]:
         if self._trace.recording.is_elementwise:

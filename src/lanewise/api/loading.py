@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from lanewise.api.cached_source import CachedSource, may_cache
 from lanewise.api.model import Model
 from lanewise.api.settings import checked_settings
-from lanewise.base import settings
+from lanewise.base import limits, settings
 from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError, needing_memory
 from lanewise.base.forking import no_fork
 from lanewise.formats.detection import read_model
@@ -96,12 +97,16 @@ def restore(stored: Mapping[str, Any]) -> Model:
             f"the pickle has format {stored['version']}, and this lanewise reads up to "
             f"{PICKLE_VERSION}: upgrade it"
         )
-    kept = settings.Settings(**stored["settings"])
+    own = limits.Limits(**stored["limits"]) if "limits" in stored else limits.current()
+    kept = settings.Settings(**stored["settings"], limits=own)
     try:
         find_target(kept.target)
     except ArgumentError:  # It was made on another kind of CPU.
-        kept = settings.Settings(kept.threads, kept.power_mode)
-    source = _source(stored["file"], external=stored["external"], cache=stored.get("cache", True))
-    model = _compiled(source, kept)
+        kept = replace(kept, target=None)
+    with limits.applied(own):
+        source = _source(
+            stored["file"], external=stored["external"], cache=stored.get("cache", True)
+        )
+        model = _compiled(source, kept)
     model._states = [np.array(state, state.dtype.str, order="C") for state in stored["states"]]
     return model

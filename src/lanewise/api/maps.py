@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lanewise.api.compiled import default_machine
+from lanewise.api.compiled import default_machine, in_force
 from lanewise.api.eager import Operator
-from lanewise.base import settings
 from lanewise.base.errors import ArgumentError
+from lanewise.base.recent import Recent
 from lanewise.graph import Builder, DType, NDArray, Tensor, View
 from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import F16, F32, F64
@@ -17,14 +18,25 @@ from lanewise.kernels.elementwise import BLOCK
 from lanewise.kernels.output import Output
 from lanewise.lang import register_type
 from lanewise.lang.host import REFERENCE
+from lanewise.native.guards import guarded
 from lanewise.native.maps import MOST_PARAMETERS, map_builtin
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import Function
 from lanewise.ops.mapping import map_launch
+from lanewise.runtime.machine import Machine
 from lanewise.tracing.parameters import finite
 from lanewise.tracing.traced import Traced, as_operand
 
 _LARGEST_FLOAT32 = float(np.finfo(F32).max)
+_KEPT_MACHINES = 8
+
+
+@dataclass
+class _Builtins:
+    """Those of one machine: one for each of `types`, each in front of the one before."""
+
+    run: Callable[..., Any]
+    types: set[DType] = field(default_factory=set)
 
 
 class Map:
@@ -37,12 +49,18 @@ class Map:
     def __init__(self, function: Function, *names: str, allows_infinity: bool = False) -> None:
         self._function, self._names, self._allows_infinity = function, names, allows_infinity
         self._operator = Operator(lambda b, *operands: apply_to_floats(b, function, *operands))
-        self._forget_builtins()
-        settings.on_change(self._forget_builtins)
+        self._builtins: Recent[_Builtins] = Recent(_KEPT_MACHINES)
+        self.run: Callable[..., Any] = self._run_in_scope
 
-    def _forget_builtins(self) -> None:
-        self._types: set[DType] = set()
-        self.run: Callable[..., Any] = self._run_checked
+    def _run_in_scope(self, *arguments: Any) -> Any:
+        scope, machine = in_force()
+        builtins = self._builtins_of(machine)
+        if builtins.types:
+            self.run = guarded(scope, builtins.run, self._run_in_scope)
+        return builtins.run(*arguments)
+
+    def _builtins_of(self, machine: Machine) -> _Builtins:
+        return self._builtins.get(machine, lambda: _Builtins(self._run_checked))
 
     def _run_checked(self, given: Any, out: Any, *parameters: Any) -> Any:
         x = as_operand(given, "x")
@@ -51,7 +69,9 @@ class Map:
         numbers = [self._number(value, name, x.dtype) for value, name in pairs]
         if Traced not in map(type, (x, *numbers)):
             is_converted = x is not given or any(type(p) is not float for p in parameters)
-            if self._add_builtin(x.dtype) or is_converted:
+            if self._add_builtin(x.dtype):
+                return self._run_in_scope(x, out, *numbers)
+            if is_converted:
                 return self.run(x, out, *numbers)
             if (order := _memory_order(x, out)) is not None:
                 into = None if out is None else out.transpose(order)
@@ -74,8 +94,8 @@ class Map:
 
     def _add_builtin(self, dtype: DType) -> bool:
         """Whether there is now a builtin for this type that was not there before."""
-        types, machine = self._types, default_machine()
-        if dtype in types or dtype == F64 or machine.target == REFERENCE:
+        builtins = self._builtins_of(machine := default_machine())
+        if dtype in builtins.types or dtype == F64 or machine.target == REFERENCE:
             return False
         if len(self._names) > MOST_PARAMETERS:
             return False
@@ -83,7 +103,7 @@ class Map:
         x, out = View.fresh(shape, dtype), View.fresh(shape, dtype)
         parameters = tuple(View.fresh((), F32).broadcast_to(shape) for _ in self._names)
         launch, _ = map_launch(x, Output(out, self._function, parameters), machine.target)
-        builtin = map_builtin(
+        builtins.run = map_builtin(
             launch,
             [view.buffer for view in (x, out, *parameters)],
             dtype=dtype,
@@ -91,11 +111,9 @@ class Map:
             largest=_LARGEST_FLOAT32,
             target=machine.target,
             pool=machine.pool() if machine.threads > 1 else None,
-            fallback=self.run,
+            fallback=builtins.run,
         )
-        if types is self._types:  # Another thread may have changed the settings meanwhile.
-            types.add(dtype)
-            self.run = builtin
+        builtins.types.add(dtype)
         return True
 
 

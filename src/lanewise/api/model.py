@@ -13,6 +13,7 @@ import numpy as np
 from lanewise.api import display
 from lanewise.api.cached_source import CachedSource
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
+from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.base.forking import Turns, no_fork
 from lanewise.base.settings import Settings
@@ -58,7 +59,8 @@ class Model:
     @property
     def source(self) -> Source:
         """The parsed file, which is internal. A model from the cache is parsed only here."""
-        return self._source.parsed() if isinstance(self._source, CachedSource) else self._source
+        with self._own_limits():
+            return self._source.parsed() if isinstance(self._source, CachedSource) else self._source
 
     @property
     def format(self) -> str:
@@ -173,8 +175,9 @@ class Model:
         if type(repeats) is not int or repeats < 1:
             raise ArgumentError(f"repeats is {repeats!r}, but must be a positive number")
         arrays = checked_inputs(in_order(inputs, self._source.inputs), self._source.inputs)
-        executable, _ = self._find(arrays, _checked_names(outputs))
-        steps = executable.profile([*arrays, *_fresh_states(executable)], repeats)
+        with self._own_limits():
+            executable, _ = self._find(arrays, _checked_names(outputs))
+            steps = executable.profile([*arrays, *_fresh_states(executable)], repeats)
         return Profile(steps, self.target, self.threads)
 
     def reset(self) -> None:
@@ -212,20 +215,23 @@ class Model:
         """
         from lanewise.api.saving import save
 
-        save(self.source, path)
+        with self._own_limits():
+            save(self.source, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with no_fork():
+        with no_fork(), self._own_limits():
             from lanewise.api.loading import PICKLE_VERSION, restore
 
             data, external = self._source.stored()
         with self._turns.lock:
             states = copy.deepcopy(self._states)
+        settings = asdict(self.settings)
         stored = {
             "version": PICKLE_VERSION,
             "file": bytes(data),
             "external": external,
-            "settings": asdict(self.settings),
+            "limits": settings.pop("limits"),
+            "settings": settings,
             "states": states,
             "cache": isinstance(self._source, CachedSource),
         }
@@ -236,6 +242,9 @@ class Model:
 
     def _repr_html_(self) -> str:
         return display.as_html(self._source, self.target, self.threads)
+
+    def _own_limits(self) -> contextlib.AbstractContextManager[None]:
+        return limits.applied(self.settings.limits)
 
     def _find(self, arrays: Sequence[NDArray], wanted: Any) -> tuple[Executable, dict[str, int]]:
         steering = [arrays[at] for at in self._source.steering]
@@ -248,15 +257,20 @@ class Model:
         if self._source.steering:
             return None, None
         if shapes is None:
-            return self._engine.general(wanted), None
+            with self._own_limits():
+                return self._engine.general(wanted), None
         ordered = tuple(map(tuple, in_order(shapes, self._source.inputs)))
         for shape, info in zip(ordered, self._source.inputs, strict=True):
             check_shape(shape, info)
-        return self._engine.find(ordered, wanted)
+        with self._own_limits():
+            return self._engine.find(ordered, wanted)
 
     @needing_memory("for this run")
     def _run(self, values: Sequence[Any], wanted: Wanted) -> list[NDArray]:
-        arrays = checked_inputs(values, self._source.inputs)
+        with self._own_limits():
+            return self._run_checked(checked_inputs(values, self._source.inputs), wanted)
+
+    def _run_checked(self, arrays: Sequence[NDArray], wanted: Wanted) -> list[NDArray]:
         executable, sizes = self._find(arrays, wanted)
         with self._turns.lock if executable.initial_states else contextlib.nullcontext():
             initial = executable.initial_states

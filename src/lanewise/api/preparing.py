@@ -5,11 +5,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lanewise.api.compiled import Sized
+from lanewise.api.compiled import Sized, default_machine
 from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.jitting import check_callable
 from lanewise.api.model import Model
 from lanewise.api.outputs import as_returned, checked_outs
+from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import NDArray
 from lanewise.graph.dims import fixed
@@ -17,8 +18,10 @@ from lanewise.graph.nodes import as_sequence
 from lanewise.native.cpython import address_of
 from lanewise.native.entry import Call, Port
 from lanewise.native.memory import aligned_zeros
+from lanewise.runtime.machine import Machine
 from lanewise.tracing.arrays import as_array, is_array, view_of
-from lanewise.tracing.functions import split_arguments, trace_call
+from lanewise.tracing.functions import Nest, objects_among, split_arguments, trace_call
+from lanewise.tracing.snapshots import Snapshot
 
 Run: TypeAlias = Callable[[], Any]
 Preparer = TypeVar("Preparer", bound=Callable[..., Run])
@@ -64,15 +67,43 @@ def prepare_by_tracing(
     arguments, given = split_arguments(args, kwargs)
     # Views of our own, since the caller could give theirs another shape.
     live = [view_of(x, "an argument").view() for x in given]
+    machine, objects = default_machine(), objects_among(function, arguments)
+    snapshot, outs, run = _prepare_trace(function, arguments, live, out, machine)
+    if not objects:
+        return run
+
+    def run_on_present_objects() -> Any:
+        nonlocal snapshot, run
+        if not snapshot.matches(objects):
+            with limits.applied(machine.limits):
+                snapshot, _, run = _prepare_trace(function, arguments, live, outs, machine)
+        return run()
+
+    return run_on_present_objects
+
+
+def _prepare_trace(
+    function: Callable[..., Any], arguments: Nest, live: list[NDArray], out: Any, machine: Machine
+) -> tuple[Snapshot, Any, Run]:
+    """What the objects among the arguments held, the arrays that a run writes, and the run."""
     arrays = [as_array(x, "an argument") for x in live]
     traced = trace_call(function, arguments, arrays)
-    sized = Sized.exact(traced.build, arrays)
+    if traced.changes_objects:  # Perhaps only its first call does, to fill a cache.
+        traced = trace_call(function, arguments, arrays)
+    if traced.changes_objects:
+        raise ArgumentError(
+            "each call of the function changes an object among its arguments, which a prepared "
+            "run would not do: make that change outside the function"
+        )
+    sized = Sized.exact(traced.build, arrays, machine)
     ports = [Port(fixed(x.shape), x.dtype) for x in traced.recording.outputs]
     outs, returned = _destinations(out, ports, is_single=traced.results.is_single)
     result = traced.results.filled(iter(returned))
     if sized.call:
-        return _bound(sized.call, live, outs, result, stages_outputs=sized.compiled.may_fail)
-    return _copying(lambda: sized.run([as_array(x) for x in live]), outs, result)
+        run = _bound(sized.call, live, outs, result, stages_outputs=sized.compiled.may_fail)
+    else:
+        run = _copying(lambda: sized.run([as_array(x) for x in live]), outs, result)
+    return traced.snapshot, result if traced.results.is_single else returned, run
 
 
 def _prepare_model(model: Model, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Run:
@@ -82,9 +113,10 @@ def _prepare_model(model: Model, args: Sequence[Any], kwargs: dict[str, Any], ou
     given = in_order(named, model.inputs) if named else args
     arrays = checked_inputs(given, model.inputs)
     live = [(view_of(x) if is_array(x) else y).view() for x, y in zip(given, arrays, strict=True)]
-    executable, sizes = model._find(arrays, None)
-    is_one_call = not executable.initial_states and not model._source.steering
-    call = executable.call(sizes) if is_one_call else None
+    with limits.applied(model.settings.limits):
+        executable, sizes = model._find(arrays, None)
+        is_one_call = not executable.initial_states and not model._source.steering
+        call = executable.call(sizes) if is_one_call else None
     # Only a run shows sizes that depend on the data. A clone leaves the model's state alone.
     shown = call.outputs if call else as_sequence(model.clone()(*arrays))
     is_single = len(shown) == 1

@@ -1,12 +1,12 @@
 """`configure`, and the checks of its arguments."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from typing import Any
 
-from lanewise.base import limits as process_limits
-from lanewise.base import settings
+from lanewise.base import scopes, settings
 from lanewise.base.errors import ArgumentError
+from lanewise.base.limits import checked as checked_limits
 from lanewise.lang.host import find_target
 
 POWER_MODES = ("high", "low", "full", "no_bind", "rand_high", "rand_low")
@@ -19,10 +19,10 @@ def configure(
     target: str | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> AbstractContextManager[object]:
-    """Sets the process's defaults. In a `with` block, they are put back at its end.
+    """Sets the process's defaults, or in a `with` block only those of its own thread or task.
 
-    A model keeps the settings that it was loaded with. `limits` changes, by name, how much any
-    model in the process may ask for.
+    `limits` changes, by name, how much a model may ask for. A model keeps the settings and limits
+    that it was loaded with.
 
     >>> import lanewise as lw
     >>> with lw.configure(threads=1, target="reference"):
@@ -31,13 +31,7 @@ def configure(
     ...     pass
     """
     changes = checked_settings(threads, power_mode, target)
-    new_limits = None if limits is None else process_limits.changed(limits)
-    before = settings.exchange(lambda current: current.overridden(**changes))
-    undo = ExitStack()
-    undo.callback(settings.exchange, lambda _: before)
-    if new_limits:
-        undo.callback(process_limits.exchange, process_limits.exchange(new_limits))
-    return undo
+    return scopes.Change(changes if limits is None else changes | checked_limits(limits))
 
 
 def checked_settings(threads: Any, power_mode: Any, target: Any) -> dict[str, Any]:

@@ -57,7 +57,13 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class LimitError(ModelError):
-    """A model that is past one of the limits. Unlike other faults, no branch may put it off."""
+    """A model that is past one of the limits. Unlike other faults, no branch may put it off.
+
+    >>> with lw.configure(limits={"nodes": 5}):
+    ...     lw.load("mnist.onnx")
+    Traceback (most recent call last):
+    lanewise.base.errors.LimitError: mnist.onnx: ... past the limit nodes = 5 ...
+    """
 
 
 class MemoryLimitError(LimitError, OutOfMemoryError):

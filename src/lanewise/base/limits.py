@@ -1,10 +1,13 @@
 """How much a model may ask for. A few bytes of a file could otherwise ask for anything."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
 from typing import Any
 
+from lanewise.base import scopes
 from lanewise.base.errors import ArgumentError, LimitError, MemoryLimitError
 
 
@@ -29,6 +32,10 @@ class Limits:
     #: The code that is generated for one kernel.
     kernel_instructions: int = 100_000
 
+    @staticmethod
+    def among(values: Mapping[str, Any]) -> "Limits":
+        return Limits(**{x.name: values[x.name] for x in fields(Limits) if x.name in values})
+
 
 #: NumPy's own limit.
 MOST_AXES = 64
@@ -36,22 +43,26 @@ MOST_AXES = 64
 _CEILINGS = {"rank": MOST_AXES, "depth": 48}
 _HIGHEST = 1 << 47
 
-_current = Limits()
+_configured = scopes.once_per_scope(lambda scope: Limits.among(scope.values()))
+_applied: ContextVar[Limits | None] = ContextVar("lanewise.limits", default=None)
 
 
 def current() -> Limits:
-    return _current
+    return _applied.get() or _configured()
 
 
-def exchange(limits: Limits) -> Limits:
-    """Sets the process's limits, and returns those from before."""
-    global _current
-    before, _current = _current, limits
-    return before
+@contextmanager
+def applied(limits: Limits) -> Iterator[None]:
+    """For the work of a model, which keeps its limits whatever is configured by then."""
+    token = _applied.set(limits)
+    try:
+        yield
+    finally:
+        _applied.reset(token)
 
 
-def changed(changes: Any) -> Limits:
-    """The current limits, with a caller's changes."""
+def checked(changes: Any) -> dict[str, int]:
+    """A caller's limits, by name."""
     names = [field.name for field in fields(Limits)]
     if not isinstance(changes, Mapping):
         raise ArgumentError(f"limits is {changes!r}, but must be a dict with keys among {names}")
@@ -63,25 +74,25 @@ def changed(changes: Any) -> Limits:
             raise ArgumentError(
                 f"the limit {name} is {value!r}, but must be a whole number from 1 to {highest:,}"
             )
-    return replace(_current, **{name: int(value) for name, value in changes.items()})
+    return {name: int(value) for name, value in changes.items()}
 
 
 def require(name: str, amount: int, what: str) -> None:
     """Refuses an `amount` that is past the named limit. `what` has `{}` for the amount."""
-    if amount > getattr(_current, name):
+    if amount > getattr(current(), name):
         error = MemoryLimitError if name.endswith("bytes") else LimitError
         raise error(f"{what.replace('{}', f'{amount:,}')}, {past(name)}")
 
 
 def past(name: str) -> str:
     """How a message about the named limit ends."""
-    return f"past the limit {name} = {getattr(_current, name):,} (see lanewise.configure)"
+    return f"past the limit {name} = {getattr(current(), name):,} (see lanewise.configure)"
 
 
 def require_tensor(shape: Sequence[int], itemsize: int) -> None:
     """An empty axis counts as one element, since the other axes still make strides and loops."""
     size = itemsize * math.prod([length or 1 for length in shape])
-    if size > _current.tensor_bytes:
+    if size > current().tensor_bytes:
         require("tensor_bytes", size, f"a tensor of shape {tuple(shape)} spans {{}} bytes")
 
 

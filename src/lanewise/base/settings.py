@@ -1,14 +1,14 @@
-"""The process's defaults, and what the environment says."""
+"""What `configure` has set, and what the environment says."""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import MethodType
 from typing import Any
-from weakref import WeakKeyDictionary
 
+from lanewise.base import scopes
 from lanewise.base.errors import ArgumentError
+from lanewise.base.limits import Limits
 
 MOST_THREADS = 1024
 _CACHE_MEGABYTES = 4096
@@ -21,47 +21,27 @@ class Settings:
     threads: int | None = None
     power_mode: str = "no_bind"
     target: str | None = None
+    limits: Limits = field(default_factory=Limits)
 
     def overridden(self, **changes: Any) -> "Settings":
         return replace(self, **{name: x for name, x in changes.items() if x is not None})
 
 
-_configured = Settings()
-_listeners: list[Callable[[], None]] = []
-#: Methods, by their objects.
-_methods: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
-
-
 def current() -> Settings:
+    return of(scopes.current())
+
+
+def of(scope: scopes.Scope) -> Settings:
     """What `configure` has set, and otherwise what the environment says."""
-    settings = _configured
+    values = scope.values()
+    given = {name: values.get(name) for name in ("threads", "power_mode", "target")}
+    settings = Settings(limits=Limits.among(values)).overridden(**given)
     if settings.target is None and (target := os.environ.get("LANEWISE_TARGET", "").strip()):
         settings = replace(settings, target=target.lower())
     if settings.threads is None and (threads := os.environ.get("LANEWISE_THREADS", "").strip()):
         count = int(threads) if threads.isdecimal() else threads
         settings = replace(settings, threads=checked_threads(count, "LANEWISE_THREADS"))
     return settings
-
-
-def exchange(change: Callable[[Settings], Settings]) -> Settings:
-    """Changes the defaults, and returns those from before."""
-    global _configured
-    before, _configured = _configured, change(_configured)
-    for listener in _listeners:
-        listener()
-    for reference in _methods.keyrefs():
-        if (owner := reference()) is not None:
-            _methods[owner](owner)
-    return before
-
-
-def on_change(listener: Callable[[], None]) -> None:
-    """For whoever keeps something that was made for the old defaults. An object may have one
-    method listen, which does not keep it alive."""
-    if isinstance(listener, MethodType):
-        _methods[listener.__self__] = listener.__func__
-    else:
-        _listeners.append(listener)
 
 
 def checked_threads(count: Any, name: str = "threads") -> int:

@@ -1,5 +1,10 @@
-"""The vector language. Running a kernel's Python traces it into LLVM IR."""
+"""The vector language. Running a kernel's Python traces it into LLVM IR.
 
+Public, for `lanewise.activation`, are `Vec`, `select`, `fma`, `maximum`, `minimum`, `clamp`,
+`sqrt`, `is_nan`, and `exp`, `log`, `tanh`, `sigmoid` and `erf` of `math`. The rest is internal.
+"""
+
+from lanewise.lang import math
 from lanewise.lang.control import (
     IndexVar,
     Span,
@@ -48,7 +53,7 @@ __all__ = [
     "Array", "Callee", "Condition", "Index", "IndexVar", "Lanes", "Launch", "Operand", "Position",
     "Running", "Size", "Span", "Status", "Target", "Var", "Variable", "Vec", "Work", "as_index",
     "as_scalar", "barrier", "both", "choose", "clamp", "convert", "cut", "either", "fail_if",
-    "finish", "fma", "forever", "is_nan", "kernel", "lanes_of", "least", "loop", "maximum",
-    "minimum", "most", "register_type", "same", "select", "spans", "splat", "sqrt", "target",
-    "unravel", "vector_groups", "vectors", "when",
+    "finish", "fma", "forever", "is_nan", "kernel", "lanes_of", "least", "loop", "math",
+    "maximum", "minimum", "most", "register_type", "same", "select", "spans", "splat", "sqrt",
+    "target", "unravel", "vector_groups", "vectors", "when",
 ]  # fmt: skip

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lanewise.base.forking import no_fork
+from lanewise.base.limits import Limits
 from lanewise.base.settings import Settings
 from lanewise.lang import Target
 from lanewise.lang.host import find_target
@@ -20,13 +21,15 @@ class Machine:
     threads: int = 1
     #: A core for each thread, if the power mode pins them.
     cores: tuple[int, ...] = ()
+    limits: Limits = field(default_factory=Limits)
 
     @staticmethod
     @no_fork()
     def of(settings: Settings) -> Machine:
         threads = settings.threads or usable_cores()
         cores = pinned_cores(settings.power_mode, threads)
-        return Machine(verified(find_target(settings.target)), len(cores) or threads, cores)
+        target = verified(find_target(settings.target))
+        return Machine(target, len(cores) or threads, cores, settings.limits)
 
     def pool(self) -> Pool:
         return pool_of(self.threads, self.cores)

@@ -12,8 +12,10 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Tensor
 from lanewise.graph.dims import fixed, typical
+from lanewise.tracing.aliasing import Memory, Region
 from lanewise.tracing.arrays import as_array, is_array
 from lanewise.tracing.recording import Recording
+from lanewise.tracing.snapshots import Snapshot, bound_arguments, can_change
 from lanewise.tracing.traced import Traced
 
 is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
@@ -34,7 +36,7 @@ class Nest:
     @staticmethod
     def of(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> Nest:
         """Appends the values that `is_leaf` picks to `leaves`."""
-        if type(value) in (tuple, list, dict) or hasattr(value, "_make"):
+        if _is_container(value):
             keys = tuple(value) if isinstance(value, dict) else ()
             items = value.values() if isinstance(value, dict) else value
             return Nest(type(value), tuple([Nest.of(x, is_leaf, leaves) for x in items]), keys)
@@ -51,6 +53,9 @@ class Nest:
         if self.kind is dict:
             return dict(zip(self.keys, items, strict=True))
         return getattr(self.kind, "_make", self.kind)(items)
+
+    def constants(self) -> list[Any]:
+        return [x for part in self.parts for x in part.constants()] if self.kind else [self.value]
 
     def names(self, own: str) -> list[str]:
         """A name for each array: its key in a dict, or else its position after `own`."""
@@ -75,11 +80,29 @@ class Nest:
 _PLACE = Nest(Traced)
 
 
+def _is_container(value: Any) -> bool:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return is_named_tuple or type(value) in (tuple, list, dict)
+
+
+def _contents(value: Any) -> list[Any]:
+    """`value`, and every container, key and item within it."""
+    items = [*value, *value.values()] if type(value) is dict else value
+    return (
+        [value, *(x for item in items for x in _contents(item))]
+        if _is_container(value)
+        else [value]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     recording: Recording
     #: How the function returned the recording's outputs.
     results: Nest
+    #: What the objects among the arguments held before the call, and whether it changed that.
+    snapshot: Snapshot
+    changes_objects: bool
 
     def build(self, b: Builder, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
         outputs = self.recording.replay(b, *inputs)
@@ -92,21 +115,36 @@ def split_arguments(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Nest, 
     return Nest.of((tuple(args), kwargs), is_array, arrays), arrays
 
 
+def objects_among(function: Callable[..., Any], arguments: Nest) -> list[Any]:
+    """The constants of a call that may come to hold something else."""
+    return [x for x in (*bound_arguments(function), *arguments.constants()) if can_change(x)]
+
+
 def trace_call(function: Callable[..., Any], arguments: Nest, inputs: Sequence[Any]) -> Trace:
     """Calls `function` with a traced value for each of `inputs`, which have a shape and a type."""
     recording = Recording([Tensor(x.shape, x.dtype) for x in inputs])
-    args, kwargs = arguments.filled(Traced(recording, x) for x in recording.inputs)
+    args, kwargs = given = arguments.filled(
+        Traced(recording, x, Region(Memory(x.shape, is_argument=True))) for x in recording.inputs
+    )
+    objects, contents = objects_among(function, arguments), _contents(given)
+    snapshot = Snapshot(function, objects)
     values: list[Any] = []
     token = is_tracing.set(True)
     try:
-        results = Nest.of(function(*args, **kwargs), lambda _: True, values)
+        with snapshot.keeping_out_traced_values(objects) as stored:
+            results = Nest.of(function(*args, **kwargs), lambda _: True, values)
+        if stored or list(map(id, contents)) != list(map(id, _contents(given))):
+            raise ArgumentError(
+                "the traced function writes to an attribute or item of an argument, which its "
+                "compiled code can't do: return the new value, and store it outside the function"
+            )
         if not values:
             raise ArgumentError("the traced function returns no array")
         recording.outputs = tuple(_as_output(recording, value) for value in values)
     finally:
         recording.is_finished = True
         is_tracing.reset(token)
-    return Trace(recording, results)
+    return Trace(recording, results, snapshot, not snapshot.matches(objects))
 
 
 def inline(
@@ -136,4 +174,4 @@ def _as_output(recording: Recording, value: Any) -> Tensor:
         return recording.capture(as_array(value, "a result of the traced function"))
     if value.recording is not recording:
         raise ArgumentError("the traced function returns a traced value of another call")
-    return value.tensor
+    return value.read()

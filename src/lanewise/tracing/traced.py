@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import DType, Tensor
+from lanewise.graph import DType, NDArray, Tensor
 from lanewise.graph.dims import fixed, is_fixed
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
 from lanewise.tracing import spellings
-from lanewise.tracing.arrays import as_array, as_arrays
+from lanewise.tracing.aliasing import Memory, Region
+from lanewise.tracing.arrays import as_array
+from lanewise.tracing.numbers import Typing, as_arrays
 from lanewise.tracing.parameters import axes_or_all, flag, integer, integers, number_type
-from lanewise.tracing.promotion import UFUNCS, compute
+from lanewise.tracing.promotion import TYPINGS, UFUNCS, compute
 from lanewise.tracing.recording import Build, Recording
 
 
-def record(build: Build, *operands: Any, **attributes: Any) -> Any:
+def record(build: Build, *operands: Any, typing: Typing = as_arrays, **attributes: Any) -> Any:
     """Applies an operator to operands of which at least one is traced. The rest are constants.
 
     The result is a traced value, or a tuple of them if `build` returns a sequence.
@@ -30,7 +33,7 @@ def record(build: Build, *operands: Any, **attributes: Any) -> Any:
             "a traced value is used outside the call that made it: return it from the traced "
             "function instead of storing it"
         )
-    given = as_arrays([x.tensor if isinstance(x, Traced) else x for x in operands])
+    given = typing([x.read() if isinstance(x, Traced) else x for x in operands])
     tensors = [recording.capture(x) if isinstance(x, np.ndarray) else x for x in given]
     results = recording.apply(build, tensors, attributes)
     if isinstance(results, Tensor):
@@ -55,14 +58,23 @@ def _apply_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     if any(x is None for x in operands):
         raise ArgumentError(f"{ufunc.__name__} takes arrays and numbers, but got None")
     if ufunc is np.matmul:
-        return record(spellings.product, *operands)
-    return record(compute, *operands, op=UFUNCS[ufunc])
+        return record(spellings.product, *operands)._or_scalar()
+    typing = TYPINGS.get(ufunc, as_arrays)
+    return record(compute, *operands, typing=typing, op=UFUNCS[ufunc])._or_scalar()
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Traced, Any], Traced]:
+    return lambda self, other: self._assign(_apply_ufunc(ufunc, self, other))
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Callable[..., Traced], ...]:
+    return _forward(ufunc), _reflected(ufunc), _in_place(ufunc)
 
 
 def _reducing(kind: str) -> Callable[..., Traced]:
     def method(self: Traced, axis: Any = None, keepdims: bool = False) -> Traced:
         axes, keep = axes_or_all(axis), flag(keepdims, "keepdims")
-        return self._then(spellings.reduction, kind=kind, axes=axes, keep=keep)
+        return self._then(spellings.reduction, kind=kind, axes=axes, keep=keep)._or_scalar()
 
     return method
 
@@ -70,7 +82,7 @@ def _reducing(kind: str) -> Callable[..., Traced]:
 def _finding(kind: str) -> Callable[..., Traced]:
     def method(self: Traced, axis: int | None = None, keepdims: bool = False) -> Traced:
         axis, keep = None if axis is None else integer(axis, "axis"), flag(keepdims, "keepdims")
-        return self._then(spellings.arg_extreme, kind=kind, axis=axis, keep=keep)
+        return self._then(spellings.arg_extreme, kind=kind, axis=axis, keep=keep)._or_scalar()
 
     return method
 
@@ -78,9 +90,30 @@ def _finding(kind: str) -> Callable[..., Traced]:
 class Traced:
     """Stands for an array whose shape and type are known, and whose values are not yet."""
 
-    def __init__(self, recording: Recording, tensor: Tensor) -> None:
+    def __init__(self, recording: Recording, tensor: Tensor, region: Region | None = None) -> None:
         self.recording = recording
         self.tensor = tensor
+        self._region = region or Region(Memory(tensor.shape))
+        #: Whether NumPy would give a number here, which `+=` replaces and does not change.
+        self._is_scalar = False
+
+    def read(self) -> Tensor:
+        """Its tensor, unless a change by way of another view has made that stale."""
+        if missed := self._region.missed_writes():
+            self.recording.depends_on_sizes = True  # On other sizes they may overlap.
+            if any(map(self._region.overlaps, missed)):
+                raise ArgumentError(
+                    f"{self} shares memory with a view that has since been changed in place, "
+                    "which tracing can't follow: write `a = a + b`, not `a += b`"
+                )
+            self._region.version += len(missed)
+        return self.tensor
+
+    def as_view_of(self, base: Traced, view: Callable[[NDArray], NDArray]) -> Traced:
+        """Notes that NumPy would make this value as `view(base)`, over the same memory."""
+        if not base._is_scalar:
+            self._region = base._region.viewed(view)
+        return self
 
     @property
     def dtype(self) -> DType:
@@ -112,19 +145,19 @@ class Traced:
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.tensor.shape)}>"
 
-    __add__, __radd__ = _forward(np.add), _reflected(np.add)
-    __sub__, __rsub__ = _forward(np.subtract), _reflected(np.subtract)
-    __mul__, __rmul__ = _forward(np.multiply), _reflected(np.multiply)
-    __truediv__, __rtruediv__ = _forward(np.divide), _reflected(np.divide)
-    __floordiv__, __rfloordiv__ = _forward(np.floor_divide), _reflected(np.floor_divide)
-    __mod__, __rmod__ = _forward(np.remainder), _reflected(np.remainder)
-    __pow__, __rpow__ = _forward(np.power), _reflected(np.power)
-    __matmul__, __rmatmul__ = _forward(np.matmul), _reflected(np.matmul)
-    __and__, __rand__ = _forward(np.bitwise_and), _reflected(np.bitwise_and)
-    __or__, __ror__ = _forward(np.bitwise_or), _reflected(np.bitwise_or)
-    __xor__, __rxor__ = _forward(np.bitwise_xor), _reflected(np.bitwise_xor)
-    __lshift__, __rlshift__ = _forward(np.left_shift), _reflected(np.left_shift)
-    __rshift__, __rrshift__ = _forward(np.right_shift), _reflected(np.right_shift)
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
     __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
     __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
     __eq__: Any = _forward(np.equal)
@@ -136,29 +169,39 @@ class Traced:
     argmax, argmin = _finding("max"), _finding("min")
 
     def __pos__(self) -> Traced:
-        return self
+        return self.copy()._or_scalar()
+
+    def copy(self) -> Traced:
+        return self.astype(self.dtype)
 
     def astype(self, dtype: Any) -> Traced:
-        return self._then(cast, dtype=number_type(dtype))
+        result = self._then(cast, dtype=number_type(dtype))
+        return result._or_scalar() if self._is_scalar else result
 
     def reshape(self, *shape: Any) -> Traced:
-        return self._then(shapes.reshape, shape=integers(_listed(shape), "the shape", least=-1))
+        sizes = integers(_listed(shape), "the shape", least=-1)
+        return self._then(shapes.reshape, shape=sizes).as_view_of(self, lambda x: x.reshape(sizes))
 
     def ravel(self) -> Traced:
         return self.reshape(-1)
 
-    flatten = ravel
+    def flatten(self) -> Traced:
+        return self.ravel().copy()
 
     def squeeze(self, axis: Any = None) -> Traced:
         ones = [at for at, size in enumerate(self.shape) if size == 1] if axis is None else axis
-        return self._then(shapes.squeeze, axes=integers(ones, "axis"))
+        axes = integers(ones, "axis")
+        return self._then(shapes.squeeze, axes=axes).as_view_of(self, lambda x: x.squeeze(axes))
 
     def transpose(self, *order: Any) -> Traced:
         given = axes_or_all(_listed(order), "the order") if order else None
-        return self._then(spellings.permute, order=given)
+        return self._then(spellings.permute, order=given).as_view_of(
+            self, lambda x: x.transpose(given)
+        )
 
     def swapaxes(self, first: int, second: int) -> Traced:
-        return self._then(spellings.swap_axes, axes=integers((first, second), "the axes"))
+        result = self._then(spellings.swap_axes, axes=integers((first, second), "the axes"))
+        return result.as_view_of(self, lambda x: x.swapaxes(first, second))
 
     @property
     def T(self) -> Traced:  # noqa: N802 - NumPy's name.
@@ -185,7 +228,9 @@ class Traced:
                 "use lw.where(mask, x, 0)"
             )
         result: Traced = record(spellings.subscript, self, indices, key=plain)
-        return result
+        if arrays or (not result.ndim and Ellipsis not in plain):
+            return result._or_scalar()
+        return result.as_view_of(self, operator.itemgetter(plain))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ArgumentError(
@@ -223,6 +268,29 @@ class Traced:
             f"this use of numpy.{function.__name__} can't be traced: inside a traced function, "
             "compute with lanewise's operators and the value's own methods"
         )
+
+    def _assign(self, result: Traced) -> Traced:
+        """Does `+=` and its like, so that every name of this value sees the change."""
+        if self._is_scalar:
+            return result
+        if self._region.memory.is_argument:
+            raise ArgumentError(
+                "a traced function can't change an argument in place: write `x = x * 2`, not "
+                "`x *= 2`, and pass `out=x` to the compiled function to have x overwritten"
+            )
+        if result.tensor.shape != self.tensor.shape or not np.can_cast(
+            result.dtype, self.dtype, "same_kind"
+        ):
+            raise ArgumentError(
+                f"{self} can't become {result} in place: write `a = a + b`, not `a += b`"
+            )
+        self.tensor = result.astype(self.dtype).tensor
+        self._region.write()
+        return self
+
+    def _or_scalar(self) -> Traced:
+        self._is_scalar = not self.ndim
+        return self
 
     def _then(self, build: Build, **attributes: Any) -> Traced:
         result: Traced = record(build, self, **attributes)

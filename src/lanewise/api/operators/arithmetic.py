@@ -8,6 +8,7 @@ from lanewise.graph import Builder, Op, Tensor
 from lanewise.graph.tensor import BOOL
 from lanewise.ops import arithmetic, elementary, rounding
 from lanewise.ops.casts import cast
+from lanewise.tracing import numbers
 from lanewise.tracing.promotion import compute, promoted
 
 
@@ -51,7 +52,7 @@ def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
     return _multiply.run(x, y, out)
 
 
-_divide = _computing(arithmetic.divide)
+_divide = Operator(partial(compute, op=arithmetic.divide), typing=numbers.for_division)
 
 
 def divide(x: Any, y: Any, *, out: Any = None) -> Any:
@@ -201,7 +202,7 @@ def _build_clip(b: Builder, x: Tensor, low: Tensor | None, high: Tensor | None) 
     return x
 
 
-_clip = Operator(_build_clip, optional=2)
+_clip = Operator(_build_clip, optional=2, typing=numbers.for_clip)
 
 
 def clip(x: Any, low: Any = None, high: Any = None, *, out: Any = None) -> Any:
@@ -213,12 +214,11 @@ def clip(x: Any, low: Any = None, high: Any = None, *, out: Any = None) -> Any:
     return _clip.run(x, low, high, out)
 
 
-def _build_where(b: Builder, x: Tensor, y: Tensor, condition: Tensor) -> Tensor:
+def _build_where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return b.apply(arithmetic.Where(), cast(b, condition, BOOL), *promoted(b, x, y))
 
 
-# The condition comes last, so that a number takes its type from the other choice.
-_where = Operator(_build_where)
+_where = Operator(_build_where, typing=numbers.for_choice)
 
 
 def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
@@ -228,4 +228,4 @@ def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
     >>> lw.where(x > 0, x, 9)
     array([9., 2.], dtype=float32)
     """
-    return _where.run(x, y, condition, out)
+    return _where.run(condition, x, y, out)

@@ -130,7 +130,7 @@ def gather(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
     if not isinstance(indices, Traced):
         indices = as_array(indices, "indices")
         indices = indices if indices.size else indices.astype(np.int64)
-    return _gather(axis=integer(axis, "axis")).run(x, indices, out)
+    return _gather(axis=integer(axis, "axis")).run(as_operand(x, "x"), indices, out)
 
 
 _cast = operators(casts.cast)

@@ -2,6 +2,8 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,11 @@ def split_v(
     if isinstance(x, Traced):
         refuse_out(out)
         axis, counts = _checked(x.shape, sizes, axis)
-        return list(record(split, x, sizes=tuple(counts), axis=axis))
+        traced = list(record(split, x, sizes=tuple(counts), axis=axis))
+        if not flag(copy, "copy"):
+            for part, ends in zip(traced, pairwise(accumulate(counts, initial=0)), strict=True):
+                part.as_view_of(x, itemgetter((*[slice(None)] * axis, slice(*ends))))
+        return traced
     if out is None and copy is False and type(sizes) is list and (parts := cut(x, axis, sizes)):
         return parts
     x = view_of(x, "x")
