@@ -3,6 +3,7 @@ import pytest
 
 from lanewise import ArgumentError
 from lanewise.graph import Builder, Quant, State, Tensor, constant
+from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
 from lanewise.graph.tensor import BOOL, F16, F32, I8, I64
@@ -76,3 +77,12 @@ def test_a_node_stays_if_only_the_size_that_it_finds_is_needed():
     assert interpret(counting, [np.array([0, 1, 2, 3], F32)])[0].prod() == 3
     without = b.finish([x], [x])
     assert (without.nodes, without.requirements) == ((), ())
+
+
+def test_a_guess_is_checked_even_if_no_result_reads_its_size():
+    b, x = Builder(), Tensor((4,), F32)
+    b.check.guess(non_zero(b, x).size, 2, "the count")
+    graph = b.finish([x], [x])
+    assert interpret(graph, [np.ones(4, F32)])[0].sum() == 4
+    with pytest.raises(SizeError, match="the count was taken to be at least 2"):
+        interpret(graph, [np.zeros(4, F32)])

@@ -13,6 +13,7 @@ from lanewise.formats.custom import may_use_user_operators
 from lanewise.formats.detection import read_model
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.graph import Graph, Source, Tensor, TensorInfo
+from lanewise.graph.source import Compile, Run
 from lanewise.native.cache import DiskCache
 from lanewise.runtime.plans import PlanCache, entry_name, fetch, store
 
@@ -67,6 +68,9 @@ class CachedSource(Source):
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
         return self.parsed().graph(inputs, outputs)
+
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+        return self.parsed().stepwise(outputs, compile)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         if source := self._parsed:

@@ -1,7 +1,7 @@
 """Builds a graph node by node, checking shapes and folding constants on the way."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -20,12 +20,22 @@ _FOLDING_GROWTH = 1 << 20
 
 
 class Builder:
+    #: Whether each node is computed as it is added, so that every tensor is a constant.
+    is_eager: ClassVar[bool] = False
+
     def __init__(self) -> None:
         self.check = Checks()
         self.nodes: list[Node] = []
-        #: Given to the nodes that are added from now on.
-        self.origin: tuple[str, ...] = ()
         self._producers: dict[Tensor, Node] = {}
+
+    @property
+    def origin(self) -> tuple[str, ...]:
+        """Given to the nodes and requirements that are added from now on."""
+        return self.check.origin
+
+    @origin.setter
+    def origin(self, names: tuple[str, ...]) -> None:
+        self.check.origin = names
 
     def apply(self, op: Op, *operands: Operand) -> Tensor:
         """The result of an operator that has one. Wrong operands raise `ArgumentError`."""
@@ -45,10 +55,13 @@ class Builder:
         except ArgumentError as error:
             raise ArgumentError(f"{op.name}: {error}") from None
         node = Node(op, inputs, outputs, self.origin, tuple(self.check.unknowns[known:]))
-        if op.folds_when_built and (folded := fold(node)) is not None:
+        if (folded := self._folded(node)) is not None:
             return folded
         self.add(node)
         return outputs
+
+    def _folded(self, node: Node) -> tuple[Tensor, ...] | None:
+        return fold(node) if node.op.folds_when_built else None
 
     def add(self, node: Node) -> None:
         """Appends a node that has already been checked."""

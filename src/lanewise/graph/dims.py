@@ -26,7 +26,7 @@ Tree = TypeVar("Tree")
 
 
 class OpenSizeError(Exception):
-    """A choice depends on an open size. The caller tries again once the sizes are known."""
+    """A choice depends on an open size, or on data. The caller tries again once that is known."""
 
 
 @dataclass(frozen=True, order=True)
@@ -175,6 +175,23 @@ def smaller(a: Dim, b: Dim) -> Dim:
 
 def larger(a: Dim, b: Dim) -> Dim:
     return _extreme(max, a, b)
+
+
+def scaled(dim: Dim, scale: float) -> Dim:
+    """⌊dim · scale⌋ for a positive scale, with the product rounded to float32."""
+    up, down = scale.as_integer_ratio()
+    if down <= 64 and isinstance(dim, Expr):  # Such a product needs no rounding.
+        return dim * up // down
+    bits = int(np.float32(scale).view(np.uint32))
+    if not isinstance(dim, Expr):
+        return dim * up if down == 1 else _times_float32(dim, bits)
+    return Expr(
+        {(_Factor(f"floor(({dim}) * {scale})", 0, LARGEST_SIZE, _times_float32, (dim, bits)),): 1}
+    )
+
+
+def _times_float32(size: int, bits: int) -> int:
+    return int(np.float32(size) * np.uint32(bits).view(np.float32))
 
 
 def bounds(dim: Dim) -> tuple[float, float]:

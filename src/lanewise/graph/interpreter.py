@@ -5,10 +5,31 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.graph.builder import Builder
+from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.dims import Expr, evaluate, with_sizes
 from lanewise.graph.nodes import Graph, Node, run_reference
 from lanewise.graph.tensor import NDArray, Tensor
+
+
+class Evaluator(Builder):
+    """Computes each node as it is added. What is built with it knows every size and every
+    condition, and so assumes nothing."""
+
+    is_eager = True
+
+    def _folded(self, node: Node) -> tuple[Tensor, ...]:
+        values = [x.value for x in node.inputs if x.value is not None]
+        if len(values) < len(node.inputs):
+            raise UnsupportedError("the model needs a state beside shapes that depend on data")
+        return tuple(map(known, run_reference(node.op, values, node.outputs)))
+
+
+def known(array: NDArray) -> Tensor:
+    """An array of any type as a constant."""
+    array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return Tensor(array.shape, array.dtype, array)
 
 
 def interpret(graph: Graph, arrays: Sequence[NDArray]) -> list[NDArray]:
@@ -18,8 +39,15 @@ def interpret(graph: Graph, arrays: Sequence[NDArray]) -> list[NDArray]:
     sizes: dict[str, int] = {}
     for tensor, array in values.items():
         learn_sizes(tensor, array.shape, sizes)
+
+    def check() -> None:
+        require_all((x for x in graph.requirements if x.excess.symbols <= sizes.keys()), sizes)
+
+    check()
     for node in graph.nodes:
         run_node(node, values, sizes)
+        if node.unknowns:
+            check()
     return [np.array(value_of(tensor, values, sizes), order="C") for tensor in graph.results]
 
 
@@ -27,10 +55,12 @@ def run_node(node: Node, values: dict[Tensor, NDArray], sizes: dict[str, int]) -
     """Adds the node's results to `values`, and the sizes that they reveal to `sizes`."""
     operands = [value_of(tensor, values, sizes) for tensor in node.inputs]
     for tensor in node.outputs:
-        known = [n for n in tensor.shape if not isinstance(n, Expr) or n.symbols <= sizes.keys()]
-        limits.require_tensor([evaluate(n, sizes) for n in known], tensor.dtype.itemsize)
+        dims = [n for n in tensor.shape if not isinstance(n, Expr) or n.symbols <= sizes.keys()]
+        limits.require_tensor([evaluate(n, sizes) for n in dims], tensor.dtype.itemsize)
     try:
         results = run_reference(with_sizes(node.op, sizes), operands, node.outputs)
+    except SizeError as error:
+        raise SizeError(str(error), node.origin) from None
     except ArgumentError as error:
         raise ArgumentError(f"{', '.join(node.origin) or node.op.name}: {error}") from None
     for tensor, array in zip(node.outputs, results, strict=True):
@@ -44,8 +74,8 @@ def value_of(tensor: Tensor, values: Mapping[Tensor, NDArray], sizes: Mapping[st
         return values[tensor]
     if not tensor.holds_sizes:
         return tensor.value
-    known = [evaluate(dim, sizes) for dim in tensor.value.flat]
-    return np.array(known, tensor.dtype).reshape(tensor.value.shape)
+    numbers = [evaluate(dim, sizes) for dim in tensor.value.flat]
+    return np.array(numbers, tensor.dtype).reshape(tensor.value.shape)
 
 
 def learn_sizes(tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:

@@ -126,10 +126,15 @@ class Graph:
         return frozenset().union(*mentioned)
 
     def pruned(self) -> Graph:
-        """Without the nodes that no result depends on, for its data or for a size."""
+        """Without the nodes that no result depends on, for its data or for a size.
+
+        Shapes are right only where the guesses hold, so the sizes of a guess are always found.
+        Any other requirement only guards the nodes that mention its sizes, and goes with them.
+        """
         unknowns = {name for node in self.nodes for name in node.unknowns}
         needed = set(self.results)
-        sizes = set[str]().union(*map(_symbols_of, needed))
+        guessed = (x.excess.symbols for x in self.requirements if x.is_guess)
+        sizes = set[str]().union(*map(_symbols_of, needed), *guessed)
         kept = []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs) or sizes.intersection(node.unknowns):

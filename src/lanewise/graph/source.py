@@ -1,10 +1,16 @@
 """What the runtime needs of a model, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
+from lanewise.graph.interpreter import interpret, known
 from lanewise.graph.nodes import Graph
-from lanewise.graph.tensor import Tensor, TensorInfo
+from lanewise.graph.tensor import NDArray, Tensor, TensorInfo
+
+Run: TypeAlias = Callable[[Sequence[NDArray]], Sequence[NDArray]]
+Compile: TypeAlias = Callable[[Graph], Run]
 
 
 class Source(ABC):
@@ -26,9 +32,21 @@ class Source(ABC):
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
         """The graph from `inputs` to the named tensors, by default the model's own outputs.
 
-        Raises `OpenSizeError` if it needs to know a size that `inputs` leave open,
+        Raises `OpenSizeError` if it needs to know a size that `inputs` leave open, or data,
         `ArgumentError` for an unknown name, and otherwise `ModelError` or `UnsupportedError`.
         """
+
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+        """The general path, for a run that no one graph describes: it assumes nothing of sizes.
+
+        By default the inputs are made constants, and the results follow by constant folding.
+        """
+
+        def run(arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+            graph = self.graph([*map(known, arrays)], outputs)
+            return interpret(replace(graph, inputs=()), ())
+
+        return run
 
     @abstractmethod
     def stored(self) -> tuple[bytes, dict[str, bytes]]:

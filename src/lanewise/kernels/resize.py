@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lanewise.graph import Dim
 from lanewise.graph.dims import is_fixed, larger
-from lanewise.graph.tensor import F32
+from lanewise.graph.tensor import F32, I64
 from lanewise.kernels.output import Output
 from lanewise.lang import (
     Array,
@@ -17,6 +17,7 @@ from lanewise.lang import (
     Size,
     Vec,
     Work,
+    as_index,
     as_scalar,
     convert,
     fma,
@@ -24,7 +25,9 @@ from lanewise.lang import (
     least,
     loop,
     most,
+    select,
 )
+from lanewise.lang.vec import floor
 
 _LONGEST_PERIOD = 8
 
@@ -80,7 +83,7 @@ class Sampling:
         scaled = least(most(output * self.step + self.offset, 0), (length - 1) * self.divisor)
         below = scaled // self.divisor
         past = scaled - below * self.divisor
-        weight = convert(as_scalar(past), F32) * (1 / convert(as_scalar(self.divisor), F32))
+        weight = _real(past) * (1 / _real(self.divisor))
         return Between(below, below + least(past, 1), weight)
 
     def groups(self, length: Size) -> Iterator[list[tuple[Size, Between]]]:
@@ -104,9 +107,48 @@ class Sampling:
             yield group
 
 
+@dataclass(frozen=True)
+class FloatSampling:
+    """Nearest elements as the formats' runtimes find them, whose rounding may pick a neighbour.
+
+    Output i lies at (i + shift) · times / over − back, in float32 at each step. `times` and `over`
+    are each a quotient of two sizes. The element above is taken where the fraction of that position
+    exceeds `threshold`, and otherwise the one below.
+    """
+
+    count: Any
+    times: tuple[Any, Any] = (1, 1)
+    over: tuple[Any, Any] = (1, 1)
+    shift: float = 0.0
+    back: float = 0.0
+    threshold: float = 1.0
+
+    def reduced(self) -> FloatSampling:
+        return self
+
+    def between(self, output: Size, length: Size) -> Between:
+        times, over = (_real(a) / _real(b) for a, b in (self.times, self.over))
+        position = (_real(output) + self.shift) * times / over - self.back
+        below = floor(position)
+        nearest = select(position - below > self.threshold, below + 1, below)
+        index = least(most(as_index(convert(nearest, I64)), 0), length - 1)
+        return Between(index, index, 0.0)
+
+    def groups(self, length: Size) -> Iterator[list[tuple[Size, Between]]]:
+        return ([(output, self.between(output, length))] for output in loop(self.count))
+
+
+def _real(size: Size) -> Vec:
+    return convert(as_scalar(size), F32)
+
+
 @kernel
 def resize(
-    work: Work, x: Array, y: Output[Array], samplings: tuple[Sampling, ...], is_linear: bool
+    work: Work,
+    x: Array,
+    y: Output[Array],
+    samplings: tuple[Sampling | FloatSampling, ...],
+    is_linear: bool,
 ) -> None:
     def sample(axes: Sequence[Between], inner: tuple[Size | Lanes, ...], image: Size) -> Vec:
         if not axes:
@@ -118,7 +160,7 @@ def resize(
         return fma(sample(outer, (above, *inner), image) - low, weight, low)
 
     for image, *row in work.over(*y.shape[:-2]):
-        outer = list(map(Sampling.between, samplings, row, x.shape[1:]))
+        outer = [s.between(at, n) for s, at, n in zip(samplings, row, x.shape[1:], strict=False)]
         for group in samplings[-1].groups(x.shape[-2]):
             for lanes in x.vectors():
                 for column, between in group:

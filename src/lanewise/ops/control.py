@@ -21,6 +21,7 @@ from lanewise.graph import (
     Tensor,
     View,
 )
+from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import fixed, symbols_in
 from lanewise.graph.interpreter import interpret
 from lanewise.graph.nodes import as_sequence
@@ -31,7 +32,7 @@ from lanewise.ops.lowering import Label, Native, Plan, is_compiled
 from lanewise.ops.mapping import copy
 
 
-def _endless() -> str:
+def endless() -> str:
     return f"the loop has not ended, and is {limits.past('loop_trips')}"
 
 
@@ -151,7 +152,7 @@ class While(ControlFlow):
         trip = 0
         while condition and trip < limit:
             if trip >= limits.current().loop_trips:
-                raise LimitError(_endless())
+                raise LimitError(endless())
             index = np.array(trip, I64)
             condition, *results = self.bodies[0]((index, *carried, *others), self.sizes)
             carried = tuple(results[: self.carried])
@@ -191,7 +192,7 @@ class While(ControlFlow):
         plan.mark(test)
         most = limits.current().loop_trips
         launch = next_trip(trip=trip, limit=limit, condition=goes_on, most=most)
-        plan.run(launch, items=1, cycles=1, fails=_endless(), jumps=start)
+        plan.run(launch, items=1, cycles=1, fails=endless(), jumps=start)
 
     def _updates_in_place(self, position: int) -> bool:
         """Whether nothing reads a carried value but the step that makes the next one of it. A list
@@ -212,7 +213,7 @@ class While(ControlFlow):
 
 @dataclass(frozen=True)
 class Failure(Op):
-    """Stands for an arm that could not be built."""
+    """Stands for an arm that could not be built for the shapes that were assumed."""
 
     folds_when_built: ClassVar[bool] = False
 
@@ -223,4 +224,4 @@ class Failure(Op):
         return self.results
 
     def reference(self) -> NoReturn:
-        raise ArgumentError(self.message)
+        raise SizeError(self.message)

@@ -1,18 +1,21 @@
 """Nearest and linear resizing of the spatial axes, channels-last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from lanewise.graph import Checks, NDArray, Tensor, View
-from lanewise.graph.dims import product
-from lanewise.graph.tensor import F16, F32, F64
+from lanewise.graph import Checks, Dim, NDArray, Tensor, View
+from lanewise.graph.dims import is_fixed, product
+from lanewise.graph.tensor import F16, F32, F64, I64
 from lanewise.kernels.output import Output
-from lanewise.kernels.resize import Sampling, resize
+from lanewise.kernels.resize import FloatSampling, Sampling, resize
 from lanewise.kernels.windows import Window
 from lanewise.ops.lowering import Native, Plan
+
+#: Up to this many outputs, two ways of placing them are compared one by one.
+_MOST_COMPARED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Resize(Native):
     Positions outside the input are moved to its edge.
     """
 
-    samplings: tuple[Sampling, ...]
+    samplings: tuple[Sampling | FloatSampling, ...]
     mode: Literal["nearest", "linear"]
 
     takes_epilogue: ClassVar[bool] = True
@@ -32,26 +35,26 @@ class Resize(Native):
         fits = axes > 0 and x.rank == axes + 2
         check.that(fits, f"the input must be (batch, {axes} axes, channels), but is {x.shape}")
         for size, sampling in zip(x.shape[1:-1], self.samplings, strict=True):
+            if sampling.count == 0:
+                continue
             check.at_least(size, 1, "each resized axis")
-            reach = (sampling.step * (sampling.count + 1), sampling.offset, sampling.divisor * size)
+            exact = sampling if isinstance(sampling, Sampling) else _unrounded(sampling)
+            reach = (exact.step * (exact.count + 1), exact.offset, exact.divisor * size)
             is_held = all(abs(n) < 2**61 for n in reach if isinstance(n, int))
             check.that(is_held, "the scale is too extreme to give positions in 64 bits")
-            if sampling.count != 0:
-                check.at_least(sampling.divisor, 1, "each divisor")
+            check.at_least(exact.divisor, 1, "each divisor")
         dtype = check.same_type(x, kinds="f" if self.mode == "linear" else "fiub")
         return Tensor((x.shape[0], *(s.count for s in self.samplings), x.shape[-1]), dtype)
 
     def reference(self, x: NDArray) -> NDArray:
         for axis, s in enumerate(self.samplings, 1):
-            last = x.shape[axis] - 1
-            scaled = np.clip(np.arange(s.count) * s.step + s.offset, 0, last * s.divisor)
-            below, rest = np.divmod(scaled, s.divisor)
-            if self.mode == "nearest":
-                x = x.take(below, axis)
-            else:
-                low, high = (x.take(at, axis).astype(F64) for at in (below, below + (rest > 0)))
-                weight = (rest / s.divisor).reshape(-1, *[1] * (x.ndim - 1 - axis))
-                x = low + (high - low) * weight
+            if self.mode == "nearest" or isinstance(s, FloatSampling):
+                x = x.take(nearest_indices(s, x.shape[axis]), axis)
+                continue
+            below, rest = _positions(s, x.shape[axis])
+            low, high = (x.take(at, axis).astype(F64) for at in (below, below + (rest > 0)))
+            weight = (rest / s.divisor).reshape(-1, *[1] * (x.ndim - 1 - axis))
+            x = low + (high - low) * weight
         return x
 
     def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
@@ -63,7 +66,47 @@ class Resize(Native):
     def lower(self, plan: Plan, x: View, *, out: Output[View]) -> None:
         x, is_linear = plan.dense(x, rows_only=True), self.mode == "linear"
         launch = resize(
-            x=x, y=out, samplings=tuple(map(Sampling.reduced, self.samplings)), is_linear=is_linear
+            x=x, y=out, samplings=tuple(s.reduced() for s in self.samplings), is_linear=is_linear
         )
         cycles = product(out.shape[:-1]) * (4 + 3 * out.shape[-1] // plan.target.lanes)
         plan.run(launch, items=product(out.shape[:-2]), cycles=cycles)
+
+
+def simplest(sampling: FloatSampling, length: Dim) -> Sampling | FloatSampling:
+    """In whole numbers where those pick the same elements, since they make a faster kernel."""
+    exact, quotients = _unrounded(sampling), (sampling.times, sampling.over)
+    if not is_fixed((length, sampling.count, *sampling.times, *sampling.over)):
+        # A constant number of 64ths is held exactly.
+        is_same = all(
+            b != 0 and isinstance(n := 64 * a // b, int) and n * b == 64 * a for a, b in quotients
+        )
+    elif exact.divisor > 0 and 0 < sampling.count <= _MOST_COMPARED and exact.step < 2**40:
+        is_same = np.array_equal(*(nearest_indices(s, int(length)) for s in (exact, sampling)))
+    else:
+        is_same = False
+    return exact if is_same else sampling
+
+
+def nearest_indices(s: Sampling | FloatSampling, length: int) -> NDArray:
+    if isinstance(s, Sampling):
+        return _positions(s, length)[0]
+    with np.errstate(all="ignore"):
+        times, over = (np.float32(a) / np.float32(b) for a, b in (s.times, s.over))
+        places = (np.arange(s.count).astype(F32) + s.shift) * times / over - s.back
+    below, fraction = np.divmod(places, 1)
+    return np.asarray(np.clip(below + (fraction > s.threshold), 0, length - 1), I64)
+
+
+def _positions(s: Sampling, length: int) -> tuple[NDArray, NDArray]:
+    """The element at or below each position, and the numerator of what is left."""
+    scaled = np.clip(np.arange(s.count) * s.step + s.offset, 0, (length - 1) * s.divisor)
+    return np.divmod(scaled, s.divisor)
+
+
+def _unrounded(s: FloatSampling) -> Sampling:
+    step, divisor = s.times[0] * s.over[1], s.times[1] * s.over[0]
+    offset = int(2 * s.shift) * step - int(2 * s.back) * divisor
+    exact = Sampling(s.count, 2 * step, offset, 2 * divisor)
+    if s.threshold == 0:
+        return replace(exact, offset=exact.offset + exact.divisor - 1)
+    return exact if s.threshold == 1 else exact.rounded(ties_up=s.threshold < 0.5)

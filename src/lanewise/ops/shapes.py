@@ -6,12 +6,20 @@ from itertools import accumulate
 
 import numpy as np
 
+from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Dim, DType, OpenSizeError, Shape, Tensor, constant
+from lanewise.graph import Builder, Dim, DType, Shape, Tensor, constant
 from lanewise.graph.checks import depends_on_data
-from lanewise.graph.dims import bounds, ceil_div, larger, product, smaller
+from lanewise.graph.dims import bounds, ceil_div, product, smaller, typical
 from lanewise.graph.tensor import I64
 from lanewise.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
+
+#: How far back a list is followed to find the parts of it that are known.
+_LONGEST_TRAIL = 16
+#: Exporters write a position past this, such as 10⁹, to mean the end of an axis.
+_FAR = 1 << 24
+#: The limits of the formats' integers, which mean an end however long the axis is.
+_ENDS = {sign * (2**bits - less) for sign in (1, -1) for bits in (31, 63) for less in (0, 1)}
 
 
 def resolve_axis(axis: int, rank: int) -> int:
@@ -35,6 +43,17 @@ def sizes_in(x: Tensor) -> Shape | None:
     return None if x.value is None else tuple(x.value.reshape(-1).tolist())
 
 
+def elements_of(b: Builder, x: Tensor, steps: int = _LONGEST_TRAIL) -> list[Dim | None]:
+    """Each element of a list of integers as a dimension, or None if that one depends on data."""
+    limits.require("nodes", int(x.size), "a list of sizes has {} elements")
+    if (known := sizes_in(x)) is not None:
+        return list(known)
+    node = b.producer(x)
+    if node and steps and (node.op == Concat(0) or isinstance(node.op, Reshape)):
+        return [element for part in node.inputs for element in elements_of(b, part, steps - 1)]
+    return [None] * int(x.size)
+
+
 def reshape(b: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """One size may be −1, meaning the rest."""
     shape = list(shape)
@@ -42,7 +61,7 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
         raise ArgumentError(f"only one size of {tuple(shape)} may be -1")
     if -1 in shape:
         have, given = Counter(x.shape), Counter(size for size in shape if size != -1)
-        if 0 in given:
+        if 0 in given - have:
             raise ArgumentError(f"the -1 in {tuple(shape)} could be any size")
         rest, divisor = product((have - given).elements()), product((given - have).elements())
         shape[shape.index(-1)] = rest // divisor
@@ -82,46 +101,58 @@ def squeeze(b: Builder, x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def slice_axis(
-    b: Builder, x: Tensor, axis: int, start: Dim | None, stop: Dim | None, step: int = 1
+    b: Builder,
+    x: Tensor,
+    axis: int,
+    start: Dim | None,
+    stop: Dim | None,
+    step: int = 1,
+    *,
+    starts_inside: bool = False,
 ) -> Tensor:
-    """Python's `start:stop:step`: negative positions count from the end, and all are clamped."""
+    """Python's `start:stop:step`: negative positions count from the end, and all are clamped.
+
+    With `starts_inside`, a backward slice from before the first element starts on that element.
+    """
     axis = resolve_axis(axis, x.rank)
     size = x.shape[axis]
     if step == 0:
         raise ArgumentError("a slice's step must not be 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def position(index: Dim | None, default: Dim) -> Dim:
-        if index is None:
-            return default
-        if isinstance(index, int) and abs(index) >= 2**31 - 1:  # The formats' "to the end".
-            return high if index > 0 else low
-        if bounds(index)[1] < 0:
-            return _clamped(b, low, index + size, high)
-        b.check.at_least(index, 0, "a slice's position")
-        return _clamped(b, 0, index, high)
+    def position(index: Dim, lowest: int) -> Dim:
+        is_number = isinstance(index, int)
+        if index in _ENDS:
+            return high if index > 0 else _at_most(b, lowest, high, False)
+        if bounds(index)[1] >= 0:
+            b.check.guess(index, 0, "a slice's position")
+            return _at_most(b, index, high, is_number)
+        inside = -_at_most(b, -index - size, -lowest, is_number)
+        return inside if lowest == low else _at_most(b, inside, high, False)
 
-    first = position(start, low if step > 0 else high)
-    last = position(stop, high if step > 0 else low)
+    first, last = (low, high) if step > 0 else (high, low)
+    first = first if start is None else position(start, 0 if starts_inside else low)
+    last = last if stop is None else position(stop, low)
     span = last - first if step > 0 else first - last
-    count = ceil_div(_clamped(b, 0, span, None), abs(step))
+    count = ceil_div(-_at_most(b, -span, 0, False), abs(step))
     return (
         x if (first, count, step) == (0, size, 1) else b.apply(Slice(axis, first, count, step), x)
     )
 
 
-def _clamped(b: Builder, low: Dim, value: Dim, high: Dim | None) -> Dim:
-    """Where open sizes leave it in doubt, takes the value to be in range: later shapes then stay
-    comparable, and sizes for which it is not get a graph of their own."""
-    if depends_on_data(value, low if high is None else high):
-        return larger(value, low) if high is None else smaller(larger(value, low), high)
-    high = value if high is None else high
-    try:
-        return high if value > high else low if value < low else value
-    except OpenSizeError:
-        b.check.at_least(value, low, "a slice's position")
-        b.check.at_least(high, value, "the sliced size")
-        return value
+def _at_most(b: Builder, value: Dim, limit: Dim, is_number: bool) -> Dim:
+    """The smaller of the two. Where open sizes leave little doubt which that is, it is guessed,
+    so that later shapes stay comparable. `is_number` says that the file itself has the position."""
+    (least, most), likely = bounds(value - limit), typical(value - limit)
+    if least >= 0 or most <= 0:
+        return smaller(value, limit)
+    if is_number and likely > _FAR:
+        b.check.guess(value, limit, "a slice's position")
+        return limit
+    if depends_on_data(value, limit) or (is_number and likely > 1):
+        return smaller(value, limit)
+    b.check.guess(limit, value, "the sliced size")
+    return value
 
 
 def split(b: Builder, x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, Error, LimitError, ModelError, UnsupportedError
+from lanewise.base.errors import ArgumentError, Error, LimitError, ModelError
 from lanewise.graph import (
     Builder,
     Checks,
@@ -22,8 +23,11 @@ from lanewise.graph import (
 from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import OpenSizeError, is_fixed, larger, symbol, symbols_in
 from lanewise.graph.tensor import BOOL, I64
-from lanewise.ops.control import Body, Failure, If, While
-from lanewise.ops.shapes import reshape
+from lanewise.ops.control import Body, Failure, If, While, endless
+from lanewise.ops.shapes import reshape, stack
+
+#: A graph holds no more trips than this of a loop that is written out.
+_MOST_UNROLLED_TRIPS = 1024
 
 
 def branch(
@@ -40,8 +44,7 @@ def branch(
     arms = _arms(b, then, otherwise)
     ranks = [[x.rank for x in arm.outputs] for arm in arms]
     if ranks[0] != ranks[1]:
-        error = OpenSizeError if _follows_from_sizes(b, condition) else UnsupportedError
-        raise error(f"the results of a branch have ranks {ranks[0]} in one arm and {ranks[1]}")
+        raise OpenSizeError(f"a branch's results have ranks {ranks[0]} in one arm and {ranks[1]}")
     bodies, operands, sizes = _closed(b, arms, frozenset())
     return b.apply_all(If(bodies, sizes), condition, *operands)
 
@@ -74,7 +77,8 @@ def _failing(error: Error, like: Graph) -> Graph:
 class Trip(NamedTuple):
     """What one trip through a loop gives."""
 
-    carried: Sequence[Tensor]
+    #: Tensors, or in a loop that is unrolled, anything.
+    carried: Sequence[Any]
     #: Whether to go on. None means yes.
     condition: Tensor | None = None
     #: Values to be stacked along a new first axis.
@@ -92,6 +96,8 @@ def repeat(
     """A loop of at most `limit` trips, while its condition holds: the last carried values, then
     the stacked ones. `body(builder, trip number, carried)` is called again, with open sizes, if it
     turns out to change a carried shape."""
+    if b.is_eager:
+        return unroll(b, body, carried, condition=condition, limit=limit)
     condition = _scalar(b, condition or constant(True), "b")
     bounded = limit is not None
     limit = _scalar(b, limit or constant(np.iinfo(I64).max, I64), "iu")
@@ -110,6 +116,36 @@ def repeat(
     return b.apply_all(op, limit, condition, *carried, *operands)
 
 
+def unroll(
+    b: Builder,
+    body: Callable[[Builder, Tensor, Sequence[Any]], Trip],
+    carried: Sequence[Any],
+    *,
+    condition: Tensor | None = None,
+    limit: Tensor | None = None,
+) -> list[Any]:
+    """As `repeat`, with each trip written out. If there is no trip, nothing is stacked."""
+    most = _number(_scalar(b, limit, "iu")) if limit else math.inf
+    if most > _MOST_UNROLLED_TRIPS and not b.is_eager:
+        raise OpenSizeError("the loop has too many trips to be written out")
+    rows: list[Sequence[Tensor]] = []
+    unknowns = len(b.check.unknowns)
+    while len(rows) < most and (condition is None or _number(_scalar(b, condition, "b"))):
+        if len(rows) >= limits.current().loop_trips:
+            raise LimitError(endless())
+        carried, condition, row = body(b, constant(len(rows), I64), carried)
+        rows.append(row)
+        if len(b.check.unknowns) > unknowns:
+            raise OpenSizeError("each trip would need stages of its own")
+    return [*carried, *(stack(b, parts, 0) for parts in zip(*rows, strict=True))]
+
+
+def _number(x: Tensor) -> int:
+    if x.value is None:
+        raise OpenSizeError("the number of trips depends on data")
+    return int(x.value.item())
+
+
 def _settled_body(
     b: Builder, body: Callable[[Builder, Tensor, Sequence[Tensor]], Trip], carried: Sequence[Tensor]
 ) -> tuple[Graph, frozenset[str]]:
@@ -125,7 +161,7 @@ def _settled_body(
         for shape, old, new in zip(shapes, before, trip.carried, strict=True):
             b.check.same_type(old, new)
             if old.rank != new.rank:
-                raise UnsupportedError(f"a loop changes a value's rank: {old.shape} to {new.shape}")
+                raise OpenSizeError(f"a loop changes a value's rank: {old.shape} to {new.shape}")
             for axis, dim in enumerate(old.shape):
                 if dim != new.shape[axis] and repr(dim) not in changing.unknowns:
                     shape[axis] = changing.unknown()
@@ -160,13 +196,13 @@ def _closed(
 
 def _hoisted(b: Builder, graph: Graph) -> Graph:
     """Moves assumptions about the model's input sizes outside, where sizes that break one get
-    another graph instead of an error."""
+    another graph, and the body may run without checks."""
     kept = []
     for requirement in graph.requirements:
         if depends_on_data(requirement.excess):
             kept.append(requirement)
         else:
-            b.check.requirements.setdefault((requirement.excess, requirement.exact), requirement)
+            b.check.note(requirement)
     return replace(graph, requirements=tuple(kept))
 
 
@@ -179,16 +215,3 @@ def _inner_builder(b: Builder) -> Builder:
 def _scalar(b: Builder, x: Tensor, kinds: str) -> Tensor:
     b.check.same_type(x, kinds=kinds)
     return reshape(b, x, ())
-
-
-def _follows_from_sizes(b: Builder, x: Tensor) -> bool:
-    """Whether `x` would be a constant if the open sizes were known."""
-    seen, pending = {x}, [x]
-    while pending:
-        tensor = pending.pop()
-        if node := b.producer(tensor):
-            pending += set(node.inputs) - seen
-            seen.update(node.inputs)
-        elif tensor.value is None:
-            return False
-    return any(tensor.holds_sizes for tensor in seen)

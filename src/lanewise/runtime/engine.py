@@ -1,22 +1,26 @@
-"""A model's executables: normally one, whatever the sizes of its inputs."""
+"""A model's executables: normally one, whatever the sizes of its inputs.
+
+Each path is more general than the one before, and runs where that one's assumptions fail: the graph
+for open sizes, a graph for the exact shapes, and the model step by step.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from lanewise.base.errors import ArgumentError, LimitError, ModelError
 from lanewise.base.forking import no_fork
 from lanewise.base.recent import Recent
 from lanewise.graph import Dim, NDArray, OpenSizeError, Source, Tensor, TensorInfo
+from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import symbol
-from lanewise.runtime.executable import Executable, SizeError
+from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.plans import PlanCache
+from lanewise.runtime.stepwise import Stepwise
 
 Shapes = tuple[tuple[int, ...], ...]
 #: The names of the tensors to return, or None for the model's own outputs.
 Wanted = tuple[str, ...] | None
-Built = TypeVar("Built")
 
 _KEPT_EXECUTABLES = 8
 _KEPT_SHAPES = 256
@@ -31,7 +35,10 @@ class Engine:
         self._unranked = [at for at, info in enumerate(source.inputs) if info.any_rank]
         self.machine = machine
         self._general: Recent[Executable | None] = Recent(_KEPT_EXECUTABLES)
-        self._exact: Recent[Executable] = Recent(_KEPT_EXECUTABLES)
+        self._exact: Recent[Executable | None] = Recent(_KEPT_EXECUTABLES)
+        self._stepwise: Recent[Stepwise] = Recent(_KEPT_EXECUTABLES)
+        #: What was wanted of the model when not even exact shapes gave a graph.
+        self._without_graph: set[Wanted] = set()
         self._sizes: Recent[dict[str, int] | None] = Recent(_KEPT_SHAPES)
 
     def general(
@@ -60,7 +67,7 @@ class Engine:
                 raise
 
         key = (wanted, *ranks.values(), *map(_key, steering))
-        return self._general.get(key, lambda: self._cached(("general", *key), build))
+        return self._general.get(key, lambda: self._planned(("general", *key), wanted, build))
 
     def find(
         self, shapes: Shapes, wanted: Wanted = None, steering: Sequence[NDArray] = ()
@@ -77,22 +84,36 @@ class Engine:
             if sizes is not None:
                 return general, sizes
 
-        def build() -> Executable:
+        def build() -> Executable | None:
             infos = self.source.inputs
             inputs = [Tensor(shape, x.dtype) for shape, x in zip(shapes, infos, strict=True)]
             try:
                 return self._build(inputs, wanted, steering)
+            except OpenSizeError:
+                return None
             except LimitError:
                 raise
-            except (ModelError, OpenSizeError) as error:
+            except ModelError as error:
                 given = ", ".join(f"{x.name!r} {s}" for x, s in zip(infos, shapes, strict=True))
                 raise ArgumentError(f"the model can't run on {given}: {error}") from None
 
-        return self._exact.get(key, lambda: self._cached(("exact", *key), build)), {}
+        if wanted not in self._without_graph:
+            if exact := self._exact.get(key, lambda: self._planned(("exact", *key), wanted, build)):
+                return exact, {}
+            self._without_graph.add(wanted)
+        return self._step_by_step(wanted), {}
 
     @no_fork()
-    def _cached(self, key: tuple[object, ...], build: Callable[[], Built]) -> Built:
-        return self._plans.get(key, self.machine, build) if self._plans else build()
+    def _planned(
+        self, key: tuple[object, ...], wanted: Wanted, build: Callable[[], Executable | None]
+    ) -> Executable | None:
+        executable = self._plans.get(key, self.machine, build) if self._plans else build()
+        if executable and not executable.initial_states:
+            executable.otherwise = self._step_by_step(wanted)
+        return executable
+
+    def _step_by_step(self, wanted: Wanted) -> Stepwise:
+        return self._stepwise.get(wanted, lambda: Stepwise(self.source, wanted, self.machine))
 
     def _build(
         self, inputs: list[Tensor], wanted: Wanted, steering: Sequence[NDArray]

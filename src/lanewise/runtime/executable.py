@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError
 from lanewise.base.forking import no_fork
 from lanewise.graph import Graph, NDArray, Requirement, Tensor
+from lanewise.graph.checks import SizeError as SizeError
+from lanewise.graph.checks import require_all
 from lanewise.graph.dims import evaluate_all, symbols_in, with_sizes
 from lanewise.graph.interpreter import learn_sizes, value_of
 from lanewise.lang.host import REFERENCE
@@ -18,15 +19,14 @@ from lanewise.runtime.stages import Stage, Values
 from lanewise.runtime.steps import StepInfo
 
 
-class SizeError(ArgumentError):
-    """The inputs' sizes break an assumption of this graph. Another one may take them."""
-
-
 class Executable:
     """Its arrays are the graph's inputs and then its states, which a run updates in place.
 
     It keeps the packed weights, and not the graph.
     """
+
+    #: What runs instead when a size that comes from data breaks an assumption.
+    otherwise: "Executable | None" = None
 
     @no_fork()
     def __init__(self, graph: Graph, machine: Machine) -> None:
@@ -54,7 +54,7 @@ class Executable:
                 learn_sizes(tensor, shape, sizes)
             if tensor.rank != len(shape) or shape != tuple(evaluate_all(tensor.shape, sizes)):
                 raise SizeError(f"an input has shape {shape}, but must have {tensor.shape}")
-        _check(self._requirements[0], sizes, SizeError)
+        require_all(self._requirements[0], sizes)
         return sizes
 
     def call(self, sizes: dict[str, int]) -> Call | None:
@@ -63,10 +63,15 @@ class Executable:
 
     def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
         """The arrays must have their tensors' types, in any byte order. The results are new."""
-        if self._watch.is_on:
-            with self._watch.over_a_run() as run:
-                return self._run(arrays, sizes, run)
-        return self._run(arrays, sizes, lambda stage, values, sizes: stage.run(values, sizes))
+        try:
+            if self._watch.is_on:
+                with self._watch.over_a_run() as run:
+                    return self._run(arrays, sizes, run)
+            return self._run(arrays, sizes, lambda stage, values, sizes: stage.run(values, sizes))
+        except SizeError:
+            if self.otherwise is None:
+                raise
+        return self.otherwise.run(arrays)
 
     def steps(self, sizes: dict[str, int] | None = None) -> list[StepInfo]:
         """Sizes that are not given, or depend on data, stay open."""
@@ -84,9 +89,14 @@ class Executable:
             found.update(learnt)
 
         found = dict(sizes)
-        for _ in range(repeats + 1):
-            runs.append([])
-            self._run(arrays, sizes, timed)
+        try:
+            for _ in range(repeats + 1):
+                runs.append([])
+                self._run(arrays, sizes, timed)
+        except SizeError:
+            if self.otherwise is None:
+                raise
+            return self.otherwise.profile(arrays, repeats)
         medians = np.median(runs[1:], axis=0).tolist()
         return [replace(x, seconds=t) for x, t in zip(self.steps(found), medians, strict=True)]
 
@@ -103,7 +113,7 @@ class Executable:
             return list(_distinct(values[tensor] for tensor in self._outputs))
         for number, stage in enumerate(self._stages):
             run(stage, values, sizes)
-            _check(self._requirements[number + 1], sizes, ArgumentError)
+            require_all(self._requirements[number + 1], sizes)
             for tensor in self._spent[number]:
                 del values[tensor]
         # A reference may return a view of an input or a constant, and results are the caller's.
@@ -125,15 +135,6 @@ def _distinct(arrays: Iterator[NDArray]) -> Iterator[NDArray]:
     for array in arrays:
         yield array.copy() if id(array) in seen else array
         seen.add(id(array))
-
-
-def _check(
-    requirements: Sequence[Requirement], sizes: dict[str, int], error: type[Exception]
-) -> None:
-    for requirement in requirements:
-        if not requirement.holds(sizes):
-            where = ", ".join(f"{x} = {sizes[x]}" for x in sorted(requirement.excess.symbols))
-            raise error(f"{requirement.message}, where {where}")
 
 
 def _by_stage(

@@ -97,5 +97,7 @@ class HostStage(Stage):
     def run(self, values: Values, sizes: dict[str, int]) -> None:
         try:
             run_node(self._node, values, sizes)
+        except OutOfMemoryError:
+            raise
         except MemoryError as error:
             raise OutOfMemoryError(f"{self._node.op.name}: {error}") from None

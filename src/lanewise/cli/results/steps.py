@@ -6,7 +6,7 @@ from typing import Any
 import lanewise as lw
 from lanewise.api.profiling import Profile, TimedStep
 from lanewise.cli.terminal import duration, figure
-from lanewise.graph import NDArray, Tensor
+from lanewise.graph import NDArray, OpenSizeError, Tensor
 from lanewise.runtime.steps import StepInfo
 
 TIMING_TITLES = ("time", "share", "GFLOP/s", "GB/s", "of limit")
@@ -109,7 +109,11 @@ def step_sources(
     ]
     sources: list[set[int]] = [set() for _ in steps]
     makers: dict[Tensor, set[int]] = {}
-    for node in model.source.graph(tensors).nodes:
+    try:
+        nodes = model.source.graph(tensors).nodes
+    except OpenSizeError:
+        return sources
+    for node in nodes:
         latest = set[int]().union(*(makers.get(x, ()) for x in node.inputs))
         for position in sorted({at for origin in node.origin for at in covering.get(origin, ())}):
             sources[position] |= {at for at in latest if at < position}

@@ -10,7 +10,7 @@ from lanewise.graph import Builder, Dim, NDArray, Shape, Tensor
 from lanewise.graph.dims import LARGEST_SIZE
 from lanewise.graph.tensor import BOOL
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.shapes import sizes_in
+from lanewise.ops.shapes import elements_of, sizes_in
 
 
 def measure(
@@ -36,6 +36,23 @@ def known_sizes(b: Builder, x: Tensor) -> Shape | None:
     return () if x.size == 0 else sizes_in(x)
 
 
-def sizes_of(b: Builder, x: Tensor) -> Shape:
+def elements(b: Builder, x: Tensor) -> Sequence[Dim | None]:
+    """As `known_sizes`, with None for just those elements that depend on data."""
     sizes = known_sizes(b, x)
-    return measure(b, list, int(x.size), x) if sizes is None else sizes
+    return elements_of(b, x) if sizes is None else sizes
+
+
+def completed(
+    b: Builder,
+    sizes: Sequence[Dim | None],
+    rule: Callable[..., Sequence[Dim]],
+    x: Tensor,
+    given: Any = (),
+) -> Shape:
+    """`sizes`, with those that are None measured. The rest, such as the channels, stay known."""
+    found = measure(b, rule, len(sizes), x, given=given) if None in sizes else ()
+    return tuple(found[at] if size is None else size for at, size in enumerate(sizes))
+
+
+def sizes_of(b: Builder, x: Tensor) -> Shape:
+    return completed(b, elements(b, x), list, x)

@@ -12,12 +12,12 @@ from lanewise.formats.onnx.external import ExternalData
 from lanewise.formats.onnx.parsing import parse_model
 from lanewise.formats.onnx.signatures import TRANSLATIONS
 from lanewise.formats.onnx.steering import steering_inputs
+from lanewise.formats.onnx.stepwise import stepwise
 from lanewise.formats.onnx.structure import Declared
-from lanewise.formats.onnx.translating import Translator
+from lanewise.formats.onnx.translating import WITHOUT_FALLBACK, Translator, only_tensors
 from lanewise.graph import Builder, Expr, Graph, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
-
-_WITHOUT_FALLBACK = " (with fallback=True, onnx.reference would run {})"
+from lanewise.graph.source import Compile, Run
 
 
 def read_onnx(
@@ -53,15 +53,14 @@ class OnnxSource(Source):
                 similar = difflib.get_close_matches(str(name), self._main.defined)
                 hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
                 raise ArgumentError(f"the model has no tensor named {name!r}{hint}")
-        b, translator = Builder(), Translator(self._main)
-        values = translator.build(self._main, {}, b, inputs, outputs)
-        if translator.left_to_reference and not self._fallback:
-            needed = ", ".join(translator.left_to_reference)
-            raise UnsupportedError(f"the model needs {needed}{_WITHOUT_FALLBACK.format('that')}")
-        results = [x for x in values if isinstance(x, Tensor)]
-        if len(results) < len(values):
-            raise UnsupportedError("an output is a sequence or an empty optional, not a tensor")
-        return b.finish([x for x in inputs if x.value is None], results)
+        b = Builder()
+        results = Translator(self._main, self._fallback).translate(
+            self._main, {}, b, inputs, outputs
+        )
+        return b.finish([x for x in inputs if x.value is None], only_tensors(results))
+
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+        return stepwise(self._main, outputs, compile, self._fallback)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         return self._data, dict(self._external.files)
@@ -80,7 +79,7 @@ class OnnxSource(Source):
                 (slow if fallback.can_run(call) else missing).append(operator)
         hint = ""
         if slow and not self._fallback:
-            missing, hint = missing + slow, _WITHOUT_FALLBACK.format(", ".join(slow))
+            missing, hint = missing + slow, WITHOUT_FALLBACK.format(", ".join(slow))
         if missing:
             raise UnsupportedError(f"the model needs {', '.join(missing)}{hint}")
 
@@ -96,6 +95,10 @@ class OnnxSource(Source):
                     replace(x, dtype=y.dtype, shape=x.shape or _without_symbols(y))
                     for x, y in zip(declared, results, strict=True)
                 ]
+        if any(x.dtype is None for x in declared):
+            from lanewise.formats.onnx.inferring import with_inferred_types
+
+            declared = with_inferred_types(declared, self._data)
         return tuple(map(_info, declared))
 
 

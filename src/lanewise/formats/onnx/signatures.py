@@ -20,7 +20,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.measuring import sizes_of
 from lanewise.formats.onnx.structure import Body, Call
 from lanewise.formats.onnx.tensors import dtype_of, is_plain
-from lanewise.graph import Builder, DType, NDArray, Shape, Tensor, constant
+from lanewise.graph import Builder, DType, NDArray, OpenSizeError, Shape, Tensor, constant
 
 
 class NoTranslationError(Exception):
@@ -169,7 +169,7 @@ def _converted(b: Builder, parameter: _Parameter, value: Any, like: DType | None
         return sizes_of(b, value)
     if isinstance(value, Tensor) and kind in _NUMBERS:
         if value.value is None:
-            raise NoTranslationError(f"{name!r} that depends on data")
+            raise OpenSizeError(f"{name!r} depends on data")
         if value.dtype.kind not in "biuf" or not np.isfinite(value.value.astype(float)).all():
             raise ArgumentError(f"{name!r} must be finite numbers")
         value = tuple(map(_NUMBERS[kind], value.value.flat))
@@ -187,6 +187,8 @@ def _as_tensor(parameter: _Parameter, value: Any, like: DType | None) -> Tensor:
             value = constant(np.float32(value).astype(like))
     elif _fits(value, int) or _fits(value, Ints):
         value = constant(value, np.int64)
+    elif _fits(value, Floats):
+        value = constant(value, np.float32)
     if not isinstance(value, Tensor):
         raise ArgumentError(f"{parameter.name!r} must be a tensor, but is {value!r:.80}")
     if parameter.kind is not AnyTensor and not is_plain(value.dtype):

@@ -5,28 +5,68 @@ from collections.abc import Hashable, MutableMapping, Sequence
 from functools import partial
 
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError
+from lanewise.base.errors import ArgumentError, LimitError, ModelError, UnsupportedError
 from lanewise.formats.blame import blaming
 from lanewise.formats.onnx.signatures import TRANSLATIONS, NoTranslationError, Subgraph, Value
 from lanewise.formats.onnx.structure import Body, Call
-from lanewise.graph import Builder, Tensor
+from lanewise.graph import Builder, OpenSizeError, Tensor
 from lanewise.graph.tensor import require_within_limits
 
 Scope = MutableMapping[str, Value]
 
+WITHOUT_FALLBACK = " (with fallback=True, onnx.reference would run {})"
 _LARGEST_SHARED_CONSTANT = 16
+
+
+def bound(body: Body, inputs: Sequence[Value]) -> dict[str, Value]:
+    if len(inputs) != len(body.inputs):
+        raise ArgumentError(f"a subgraph takes {len(body.inputs)} inputs, not {len(inputs)}")
+    return dict(zip((x.name for x in body.inputs), inputs, strict=True))
+
+
+def only_tensors(outputs: Sequence[Value]) -> list[Tensor]:
+    tensors = [x for x in outputs if isinstance(x, Tensor)]
+    if len(tensors) < len(outputs):
+        raise UnsupportedError("an output is a sequence or an empty optional, not a tensor")
+    return tensors
 
 
 class Translator:
     """Exporters repeat the same arithmetic in every layer, so equal calls are translated once."""
 
-    def __init__(self, main: Body) -> None:
+    def __init__(self, main: Body, fallback: bool) -> None:
+        self._fallback = fallback
         self._declared = {x.name: x for x in main.outputs}
         #: The operators, or forms of them, that were left to `onnx.reference`.
         self.left_to_reference: dict[str, None] = {}
         self._results: dict[Hashable, Sequence[Value]] = {}
         self._nodes = limits.Tally("nodes", "subgraphs expand to {} nodes or more")
         self._constants: dict[Hashable, Tensor] = {}
+
+    def translate(
+        self,
+        body: Body,
+        outer: Scope,
+        b: Builder,
+        inputs: Sequence[Value],
+        outputs: Sequence[str] | None = None,
+    ) -> list[Value]:
+        """`build`, for a body that is to be a whole graph."""
+        try:
+            results = self.build(body, outer, b, inputs, outputs)
+        except LimitError:
+            raise
+        except ModelError as error:
+            if any(x.is_guess for x in b.check.requirements.values()):
+                raise OpenSizeError(f"a guess at a size may be at fault: {error}") from None
+            raise
+        if self.left_to_reference and not self._fallback:
+            needed = ", ".join(self.left_to_reference)
+            raise UnsupportedError(f"the model needs {needed}{WITHOUT_FALLBACK.format('that')}")
+        return results
+
+    def subgraph(self, body: Body, scope: Scope) -> Subgraph:
+        return Subgraph(body, partial(self.build, body, scope))
 
     def build(
         self,
@@ -36,14 +76,12 @@ class Translator:
         inputs: Sequence[Value],
         outputs: Sequence[str] | None = None,
     ) -> list[Value]:
-        if len(inputs) != len(body.inputs):
-            raise ArgumentError(f"a subgraph takes {len(body.inputs)} inputs, not {len(inputs)}")
         names = [x.name for x in body.outputs] if outputs is None else outputs
         own: dict[str, Value] = {
             name: self._shared(Tensor(array.shape, array.dtype, array))
             for name, array in body.constants.items()
         }
-        own.update(zip((x.name for x in body.inputs), inputs, strict=True))
+        own.update(bound(body, inputs))
         scope: Scope = ChainMap(own, outer) if outer else own
         origin = b.origin
         self._nodes.add(len(body.calls) or 1)
@@ -73,9 +111,7 @@ class Translator:
     ) -> list[Value]:
         b.origin = (str(call),)
         attributes = {
-            name: Subgraph(a.value, partial(self.build, a.value, scope))
-            if isinstance(a.value, Body)
-            else a.value
+            name: self.subgraph(a.value, scope) if isinstance(a.value, Body) else a.value
             for name, a in call.attributes.items()
         }
         with blaming(str(call)):

@@ -4,33 +4,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lanewise.base.errors import UnsupportedError
 from lanewise.formats.onnx.signatures import (
     AnyValue,
     Ints,
     NoTranslationError,
     Steering,
     Subgraph,
-    TensorList,
     Value,
     translates,
 )
-from lanewise.formats.onnx.structure import Call
+from lanewise.formats.onnx.structure import Call, Declared
 from lanewise.graph import Builder, OpenSizeError, Tensor, constant
-from lanewise.graph.tensor import I64
+from lanewise.graph.checks import depends_on_data
+from lanewise.graph.tensor import F32, I64
 from lanewise.ops.arithmetic import equal
 from lanewise.ops.indexing import Gather
-from lanewise.ops.shapes import move_axis, reshape, slice_axis, stack
-from lanewise.ops.subgraphs import Trip, branch, repeat
-
-#: A loop that carries a sequence is written out, if it has no more trips than this.
-_MOST_UNROLLED_TRIPS = 1024
+from lanewise.ops.shapes import move_axis, reshape, slice_axis
+from lanewise.ops.subgraphs import Trip, branch, repeat, unroll
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:
     tensors = [x for x in values if isinstance(x, Tensor)]
     if len(tensors) < len(values):
-        raise UnsupportedError("the model needs a sequence or an optional that depends on data")
+        raise OpenSizeError("a sequence or an optional depends on data")
     return tensors
 
 
@@ -55,7 +51,9 @@ def _if(
         if test is None or test.op is not equal or any(x.value is None for x in test.inputs):
             raise
         left, right = (x.value.item() for x in test.inputs if x.value is not None)
-        b.check.equal(left, right, "the sizes that a branch compares")
+        if depends_on_data(left, right):
+            raise
+        b.check.equal(left, right, "the sizes that a branch compares", is_guess=True)
         return then_branch.build(b, ())
 
 
@@ -68,41 +66,25 @@ def _loop(
     b.check.that(fits, f"the body does not take and give the {count} values that the loop carries")
     index_shape, flag_shape = ((1,) if x.shape else () for x in declared[:2])
 
-    def trip(inner: Builder, index: Tensor, values: Sequence[Value]) -> list[Value]:
+    def trip(inner: Builder, index: Tensor, values: Sequence[Value]) -> Trip:
         running = constant(np.full(flag_shape, True))
-        return body.build(inner, [reshape(inner, index, index_shape), running, *values])
+        goes_on, *results = body.build(
+            inner, [reshape(inner, index, index_shape), running, *values]
+        )
+        kept = results[:count] if is_unrolled else _tensors(results[:count])
+        return Trip(kept, condition and _tensors([goes_on])[0], _tensors(results[count:]))
 
-    def on_tensors(inner: Builder, index: Tensor, values: Sequence[Tensor]) -> Trip:
-        goes_on, *results = _tensors(trip(inner, index, values))
-        return Trip(results[:count], condition and goes_on, results[count:])
-
-    if any(isinstance(x, TensorList) for x in carried):
-        return _unrolled(b, trip, limit, condition, carried)
-    return repeat(b, on_tensors, _tensors(carried), condition=condition, limit=limit)
+    is_unrolled = b.is_eager or not all(isinstance(x, Tensor) for x in carried)
+    if not is_unrolled:
+        return repeat(b, trip, _tensors(carried), condition=condition, limit=limit)
+    results = unroll(b, trip, carried, condition=condition, limit=limit)
+    return [*results, *map(_no_rows, body.body.outputs[1 + len(results) :])]
 
 
-def _unrolled(
-    b: Builder,
-    trip: Callable[[Builder, Tensor, Sequence[Value]], list[Value]],
-    limit: Tensor | None,
-    condition: Value,
-    carried: Sequence[Value],
-) -> list[Value]:
-    is_count = limit is None or (limit.size == 1 and limit.dtype.kind in "iu")
-    b.check.that(is_count, "the trip count must be one integer")
-    if limit is None or limit.value is None or int(limit.value.item()) > _MOST_UNROLLED_TRIPS:
-        raise UnsupportedError("the model needs a loop over a sequence of unknown or great length")
-    stacked = []
-    for index in range(limit.value.item()):
-        if condition is not None:
-            if not isinstance(condition, Tensor) or condition.data is None:
-                raise UnsupportedError("the model needs a loop over a sequence that ends on data")
-            if not condition.data.all():
-                break
-        goes_on, *results = trip(b, constant(index, I64), carried)
-        condition, carried = condition and goes_on, results[: len(carried)]
-        stacked.append(_tensors(results[len(carried) :]))
-    return [*carried, *(stack(b, parts, 0) for parts in zip(*stacked, strict=True))]
+def _no_rows(row: Declared) -> Tensor:
+    """What is stacked in no trips, of which only the file can tell the shape."""
+    shape = (0, *(size if isinstance(size, int) else 0 for size in row.shape or ()))
+    return constant(np.empty(shape, row.dtype or F32))
 
 
 @translates("Scan")
@@ -160,6 +142,8 @@ def _over_rows(
         results = step(inner, [*carried, *(inner.apply(Gather(0), x, index) for x in series)])
         return Trip(results[: len(states)], None, results[len(states) :])
 
+    if b.is_eager:
+        b.check.at_least(series[0].shape[0], 1, "the scanned length")
     return repeat(b, trip, states, limit=constant(np.array(series[0].shape[0], object), I64))
 
 

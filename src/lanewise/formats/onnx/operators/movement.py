@@ -1,25 +1,24 @@
 """Shapes, and the operators that only move elements."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.formats.onnx.measuring import known_sizes, measure
+from lanewise.formats.onnx.measuring import completed, elements, known_sizes, measure
 from lanewise.formats.onnx.signatures import (
     AnyTensor,
     AnyValue,
     Ints,
     Sizes,
-    Steering,
     Value,
     choice,
     translates,
 )
 from lanewise.formats.onnx.structure import Call
-from lanewise.graph import Builder, Dim, Shape, Tensor, constant
-from lanewise.graph.dims import bounds, ceil_div, product, smaller
+from lanewise.graph import Builder, Dim, Expr, OpenSizeError, Shape, Tensor, constant
+from lanewise.graph.dims import bounds, ceil_div, is_fixed, product, smaller
 from lanewise.graph.tensor import I64
 from lanewise.ops import shapes
 from lanewise.ops.movement import Pad, Slice
@@ -59,11 +58,12 @@ def _size(b: Builder, x: AnyTensor) -> Tensor:
 
 
 @translates("Reshape")
-def _reshape(b: Builder, x: Tensor, shape: Steering, *, allowzero: bool = False) -> Tensor:
-    sizes = known_sizes(b, shape)
-    if sizes is None:
-        sizes = measure(b, _reshaped, int(shape.size), shape, given=(x.shape, allowzero))
-        return reshape(b, x, sizes)
+def _reshape(b: Builder, x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
+    given = elements(b, shape)
+    for axis, size in enumerate(given):
+        if isinstance(size, Expr) and not allowzero and size not in x.shape[axis : axis + 1]:
+            b.check.guess(size, 1, "since a 0 would copy the old size, a new one")
+    sizes = completed(b, given, _reshaped, shape, given=(x.shape, allowzero))
     return reshape(b, x, _with_copies(sizes, x.shape, allowzero))
 
 
@@ -87,7 +87,12 @@ def flatten(b: Builder, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @translates("Squeeze")
 def _squeeze(b: Builder, x: Tensor, axes: Ints | None) -> Tensor:
-    return shapes.squeeze(b, x, axes or None)
+    if not axes:
+        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+        for size in x.shape:
+            if isinstance(size, Expr):
+                b.check.guess((size - 1) * (size - 1), 1, f"to keep the axis, ({size} - 1)²")
+    return shapes.squeeze(b, x, axes)
 
 
 @translates("Unsqueeze")
@@ -101,11 +106,10 @@ def _transpose(b: Builder, x: Tensor, *, perm: Ints | None = None) -> Tensor:
 
 
 @translates("Expand")
-def _expand(b: Builder, x: Tensor, shape: Steering) -> Tensor:
-    sizes = known_sizes(b, shape)
-    if sizes is None:
-        rank = max(x.rank, int(shape.size))
-        sizes = measure(b, np.broadcast_shapes, rank, shape, given=(x.shape,))
+def _expand(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+    given = elements(b, shape)
+    given = [*[1] * (x.rank - len(given)), *given]
+    sizes = completed(b, given, np.broadcast_shapes, shape, given=(x.shape,))
     return shapes.broadcast_to(b, x, b.check.broadcast(x.shape, sizes))
 
 
@@ -118,8 +122,26 @@ def _tile(b: Builder, x: Tensor, repeats: Sizes) -> Tensor:
 
 @translates("Concat")
 def _concat(b: Builder, *parts: Tensor, axis: int) -> Tensor:
-    # Exporters write an empty list of rank 1 for "nothing yet", whatever the rank of the rest.
-    kept = [x for x in parts if x.shape != (0,)] or parts
+    """Exporters write "nothing yet" as an empty tensor of any shape, even of another rank."""
+    b.check.that(bool(parts), "there is nothing to join")
+    rank = max(x.rank for x in parts)
+    axis = resolve_axis(axis, rank)
+    for x in parts:
+        if x.rank < rank:
+            b.check.equal(x.size, 0, f"beside rank {rank}, the size of shape {x.shape} and 0")
+    ranked = [x for x in parts if x.rank == rank]
+    kept = [x for x in ranked if x.shape[axis] != 0] or ranked[:1]
+    for x in kept[1:]:
+        for at, (size, first) in enumerate(zip(x.shape, kept[0].shape, strict=True)):
+            if at == axis or size == first:
+                continue
+            if isinstance(size - first, int) and not is_fixed((x.shape[axis], kept[0].shape[axis])):
+                raise OpenSizeError(
+                    f"one of the shapes {x.shape} and {kept[0].shape} must be empty"
+                )
+            b.check.equal(
+                size, first, f"on axis {at}, {x.shape} and {kept[0].shape}", is_guess=True
+            )
     return shapes.concat(b, kept, axis)
 
 
@@ -157,7 +179,7 @@ def _slice(
     firsts, lasts = known_sizes(b, starts), known_sizes(b, ends)
     if firsts is not None and lasts is not None:
         for axis, first, last, step in zip(axes, firsts, lasts, steps, strict=True):
-            x = shapes.slice_axis(b, x, axis, _start(first, step, x.shape[axis]), last, step)
+            x = shapes.slice_axis(b, x, axis, first, _end(last), step, starts_inside=True)
         return x
     sizes = tuple(x.shape[axis] for axis in axes)
     found = measure(b, _sliced, 2 * count, starts, ends, given=(sizes, steps))
@@ -166,15 +188,15 @@ def _slice(
     return x
 
 
-def _start(start: Dim, step: int, size: Dim) -> Dim:
-    """Going backwards, ONNX moves a start before the first element onto it, and Python doesn't."""
-    return 0 if step < 0 and bounds(start + size)[1] < 0 else start
+def _end(end: Any) -> Any:
+    """To ONNX Runtime, the largest integers mean "to the end" in either direction."""
+    return None if end in (2**31 - 1, 2**63 - 1) else end
 
 
 def _sliced(starts: list[int], ends: list[int], sizes: Ints, steps: Ints) -> list[int]:
     """The first index and the count, for each axis."""
     axes = zip(starts, ends, steps, sizes, strict=True)
-    kept = [range(n)[int(_start(start, step, n)) : end : step] for start, end, step, n in axes]
+    kept = [range(n)[max(start, -n) : _end(end) : step] for start, end, step, n in axes]
     return [number for part in kept for number in (part.start if part else 0, len(part))]
 
 

@@ -1,38 +1,42 @@
 """Resize and Upsample. The usual forms have a kernel, and the rest are weighted gathers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.formats.onnx.measuring import sizes_of
+from lanewise.formats.onnx.measuring import measure, sizes_of
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last, distinct_axes
-from lanewise.formats.onnx.signatures import (
-    Floats,
-    Ints,
-    NoTranslationError,
-    Steering,
-    choice,
-    translates,
-)
+from lanewise.formats.onnx.signatures import Floats, Ints, choice, translates
 from lanewise.formats.onnx.structure import Call
-from lanewise.graph import Builder, NDArray, Shape, Tensor
-from lanewise.graph.dims import fixed, larger, smaller
+from lanewise.graph import Builder, Dim, NDArray, OpenSizeError, Shape, Tensor
+from lanewise.graph.checks import depends_on_data
+from lanewise.graph.dims import is_fixed, larger, scaled, smaller
 from lanewise.graph.tensor import BOOL, F32, F64, I64
-from lanewise.kernels.resize import Sampling
+from lanewise.kernels.resize import FloatSampling, Sampling
 from lanewise.ops import rounding
 from lanewise.ops.arithmetic import Where, clip, multiply
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
 from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.reduction import reduce
-from lanewise.ops.resize import Resize
+from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.shapes import expand_dims, reshape, squeeze
 
-_CROP = "tf_crop_and_resize"
+_CROP, _SYMMETRIC = "tf_crop_and_resize", "half_pixel_symmetric"
+#: The fraction of a position above which the next element is the nearest. ONNX Runtime takes
+#: whatever is within 10⁻⁶ of a half for a tie.
+_THRESHOLDS = {
+    "floor": 1.0,
+    "ceil": 0.0,
+    "round_prefer_floor": 0.5 + 1e-6,
+    "round_prefer_ceil": 0.5 - 1e-6,
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ class _Method:
     exclude_outside: bool = False
     outside_value: float = 0.0
 
+    @property
+    def has_kernel(self) -> bool:
+        if self.mode == "nearest":
+            return self.coordinates not in (_CROP, _SYMMETRIC)
+        return self.mode == "linear" and self.coordinates != _CROP and not self.antialias
+
     def sampling(self, axis: _Axis) -> Sampling:
         """Where the outputs lie, for every way of placing them but a crop."""
         length, count, up, down = axis.length, axis.count, axis.up, axis.down
@@ -66,40 +76,51 @@ class _Method:
             "asymmetric": 0,
             "half_pixel": down - up,
             "pytorch_half_pixel": (down - up) * smaller(larger(count - 1, 0), 1),
-            "half_pixel_symmetric": down - up + length * up - count * down,
+            _SYMMETRIC: down - up + length * up - count * down,
             "tf_half_pixel_for_nn": down,
         }
         offset = choice("coordinate_transformation_mode", self.coordinates, offsets)
         return Sampling(count, 2 * down, offset, 2 * up)
 
-    def nearest(self, axis: _Axis) -> Sampling:
-        """Moved so that the element at or below each position is the one to take."""
-        exact = self.sampling(axis)
-        up = replace(exact, offset=exact.offset + exact.divisor - 1)
+    def nearest(self, b: Builder, axis: _Axis) -> Sampling | FloatSampling:
+        """Which elements the outputs take: where ONNX Runtime's float32 puts them."""
         if self.rounding == "by_direction":
-            return up if axis.up < axis.down else exact
-        moved = {
-            "floor": exact,
-            "ceil": up,
-            "round_prefer_floor": exact.rounded(ties_up=False),
-            "round_prefer_ceil": exact.rounded(ties_up=True),
+            if not is_fixed((axis.up, axis.down)):
+                b.check.guess(axis.up, axis.down, "for a scale of 1 or more, its numerator")
+            shrinks = is_fixed((axis.up, axis.down)) and axis.up < axis.down
+            threshold = _THRESHOLDS["ceil" if shrinks else "floor"]
+        else:
+            threshold = choice("nearest_mode", self.rounding, _THRESHOLDS)
+        plain = FloatSampling(axis.count, over=(axis.up, axis.down), threshold=threshold)
+        centred, gaps = replace(plain, shift=0.5, back=0.5), larger(axis.count - 1, 1)
+        forms = {
+            "asymmetric": plain,
+            "half_pixel": centred,
+            "pytorch_half_pixel": replace(centred, times=(0, 1)) if axis.count == 1 else centred,
+            "tf_half_pixel_for_nn": replace(plain, shift=0.5),
+            "align_corners": replace(plain, times=(axis.length - 1, 1), over=(gaps, 1)),
         }
-        found: Sampling = choice("nearest_mode", self.rounding, moved)
-        return found
+        if self.coordinates == "pytorch_half_pixel" and not is_fixed((axis.count,)):
+            b.check.guess(axis.count, 2, "the resized length")
+        if self.coordinates == "tf_half_pixel_for_nn":
+            b.check.guess(_gap(axis.up, axis.down), 1, "the change of scale")
+        return simplest(
+            choice("coordinate_transformation_mode", self.coordinates, forms), axis.length
+        )
 
 
 @translates("Upsample")
-def _upsample(b: Builder, x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
-    return _resized(b, x, _scaled(x, distinct_axes(None, x.rank), scales), _Method(mode))
+def _upsample(b: Builder, x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
+    return _resized(b, x, _scaled(b, x, distinct_axes(None, x.rank), scales), _Method(mode))
 
 
 @translates("Resize")
 def _resize(
     b: Builder,
     x: Tensor,
-    roi: Steering | None,
-    scales: Steering | None,
-    sizes: Steering | None,
+    roi: Tensor | None,
+    scales: Tensor | None,
+    sizes: Tensor | None,
     *,
     antialias: bool = False,
     axes: Ints | None = None,
@@ -122,67 +143,107 @@ def _resize(
     if sizes is not None and sizes.size != 0:
         changes = _sized(b, x, chosen, sizes, keep_aspect_ratio_policy)
     elif scales is not None:
-        changes = _scaled(x, chosen, _numbers("scales", scales))
+        changes = _scaled(b, x, chosen, scales)
     else:
         raise ArgumentError("either scales or sizes must be given")
     if method.coordinates == _CROP and roi is not None:
-        ends = _numbers("roi", roi)
+        if roi.data is None:
+            raise OpenSizeError("the roi depends on data")
+        ends = tuple(roi.data.astype(F64).flat)
         b.check.that(len(ends) == 2 * len(chosen), f"the roi {ends} needs two numbers an axis")
         for axis, *region in zip(chosen, ends, ends[len(chosen) :], strict=False):
             changes[axis] = replace(changes[axis], region=(region[0], region[1]))
     return _resized(b, x, changes, method)
 
 
-def _numbers(name: str, x: Tensor) -> Floats:
-    if x.data is None:
-        raise NoTranslationError(f"{name} that depend on data")
-    return tuple(x.data.astype(F64).flat)
+def _scaled(b: Builder, x: Tensor, axes: list[int], scales: Tensor) -> dict[int, _Axis]:
+    b.check.same_type(scales, kinds="f")
+    b.check.equal(scales.size, len(axes), "the numbers of scales and of axes")
+    lengths = tuple(x.shape[axis] for axis in axes)
+    if scales.data is None:
+        numbers = measure(b, _by_scales, 3 * len(axes), scales, given=(lengths,))
+    else:
+        numbers = tuple(_by_scales(scales.data.ravel().tolist(), lengths))
+    return _changes(axes, lengths, numbers)
 
 
-def _scaled(x: Tensor, axes: list[int], scales: Floats) -> dict[int, _Axis]:
-    if len(scales) != len(axes) or not all(0 < scale < 2**24 for scale in scales):
-        raise ArgumentError(f"the scales {scales} must be positive, and one for each of {axes}")
-    changes = {}
-    for axis, scale in zip(axes, scales, strict=True):
-        up, down = _simplest_fraction(scale).as_integer_ratio()
-        changes[axis] = _Axis(x.shape[axis], x.shape[axis] * up // down, up, down)
-    return changes
+def _by_scales(scales: Floats, lengths: Shape) -> list[Dim]:
+    """For each axis, its count and the two terms of its scale."""
+    if not all(2**-24 < scale < 2**24 for scale in scales):
+        raise ArgumentError(f"the scales {tuple(scales)} must be positive, and not extreme")
+    pairs = zip(lengths, scales, strict=True)
+    return [n for length, scale in pairs for n in (scaled(length, scale), *_as_ratio(scale))]
 
 
-def _simplest_fraction(scale: float) -> Fraction:
-    """What a float32 was meant to be: a scale of 0.6 turns 5 pixels into just 3."""
-    candidates = (Fraction(scale).limit_denominator(10**digits) for digits in range(8))
-    return next((x for x in candidates if np.float32(x) == np.float32(scale)), Fraction(scale))
+def _as_ratio(scale: float) -> tuple[int, int]:
+    """What a float32 was meant to be: with 0.6, every third output falls on an element."""
+    candidates = (Fraction(scale).limit_denominator(10**digits) for digits in range(5))
+    meant = (x for x in candidates if np.float32(x.numerator) / x.denominator == np.float32(scale))
+    return next(meant, scale).as_integer_ratio()
 
 
 def _sized(b: Builder, x: Tensor, axes: list[int], sizes: Tensor, policy: str) -> dict[int, _Axis]:
     lengths = tuple(x.shape[axis] for axis in axes)
     b.check.equal(sizes.size, len(axes), "the numbers of sizes and of axes")
-    counts = sizes_of(b, sizes)
     if policy == "stretch":
-        if sizes.value is None and len(axes) > 2 and axes[:2] == [0, 1]:
-            # The kernel needs to know that the batch and the channels stay.
-            kept = b.check.same_shape(counts[:2], lengths[:2], "the batch and channels")
-            counts = (*lengths[: len(kept)], *counts[2:])
+        counts = sizes_of(b, sizes)
         return {a: _Axis(n, m, m, n) for a, n, m in zip(axes, lengths, counts, strict=True)}
     pick = choice("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})
-    b.check.that(0 not in lengths, f"the shape {x.shape} is empty")
-    scale = pick(map(Fraction, fixed(counts), fixed(lengths)))
-    up, down = scale.as_integer_ratio()
-    return {
-        a: _Axis(x.shape[a], (2 * x.shape[a] * up + down) // (2 * down), up, down) for a in axes
-    }
+    if sizes.data is not None and is_fixed(lengths):
+        return _changes(axes, lengths, _by_aspect(sizes.data.ravel().tolist(), lengths, pick))
+    return _changes(
+        axes, lengths, measure(b, _by_aspect, 3 * len(axes), sizes, given=(lengths, pick))
+    )
+
+
+def _by_aspect(sizes: Ints, lengths: Any, pick: Any) -> list[Dim]:
+    if 0 in lengths:
+        raise ArgumentError(f"the sizes {lengths} have no aspect ratio")
+    up, down = pick(map(Fraction, sizes, lengths)).as_integer_ratio()
+    scale = np.float32(up) / np.float32(down)
+    return [n for length in lengths for n in (int(float(scale * length) + 0.5), up, down)]
+
+
+def _changes(axes: list[int], lengths: Shape, numbers: Sequence[Dim]) -> dict[int, _Axis]:
+    rows = zip(axes, lengths, numbers[::3], numbers[1::3], numbers[2::3], strict=True)
+    return {at: _Axis(length, count, up, down) for at, length, count, up, down in rows}
+
+
+def _changing(b: Builder, x: Tensor, changes: dict[int, _Axis]) -> dict[int, _Axis]:
+    """Without the axes that stay. Where data decides, the batch and the channels are guessed to."""
+    changes = {at: a for at, a in changes.items() if a.up != a.down or a.region != (0, 1)}
+    if any(a.region != (0, 1) for a in changes.values()):
+        return changes
+    for at in (0, 1) if x.rank - 1 in changes else (0,):
+        if x.rank > 2 and at in changes and depends_on_data(changes[at].up):
+            kept = changes.pop(at)
+            b.check.equal(kept.up, kept.down, f"the terms of axis {at}'s scale", is_guess=True)
+    # ONNX Runtime copies a tensor whose shape stays, as PyTorch does, whatever the scales.
+    growth = sum(_gap(a.count, a.length) for a in changes.values())
+    if growth == 0:
+        return {}
+    if all(a.up != a.count and _may_keep_length(a) for a in changes.values()):
+        scaling = sum(_gap(a.up, a.down) for a in changes.values())
+        b.check.guess(growth, smaller(scaling, 1), "the change of shape")
+    return changes
+
+
+def _may_keep_length(axis: _Axis) -> bool:
+    return not is_fixed((axis.up, axis.down)) or axis.down < axis.up < 2 * axis.down
+
+
+def _gap(a: Dim, b: Dim) -> Dim:
+    """Zero if they are equal, and otherwise positive."""
+    return (a - b) * (a - b)
 
 
 def _resized(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) -> Tensor:
     choice("mode", method.mode, dict.fromkeys(("nearest", "linear", "cubic")))
-    changes = {at: a for at, a in changes.items() if a.up != a.down or a.region != (0, 1)}
-    if not changes:
+    if not (changes := _changing(b, x, changes)):
         return x
     blends = method.mode != "nearest"
     real = cast(b, x, F32 if x.dtype.itemsize < 4 else F64) if blends and x.dtype.kind != "f" else x
-    has_kernel = method.mode != "cubic" and method.coordinates != _CROP
-    if has_kernel and not (blends and method.antialias):
+    if method.has_kernel:
         y = _on_kernel(b, real, changes, method)
     else:
         y = real
@@ -192,13 +253,17 @@ def _resized(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) 
         return y
     b.check.same_type(x, kinds="iu")
     limits = np.iinfo(x.dtype)
-    return cast(b, b.apply(clip, b.apply(rounding.round_even, y), limits.min, limits.max), x.dtype)
+    # ONNX Runtime truncates a plain linear blend, and rounds the others.
+    whole = (
+        y if method.mode == "linear" and not method.antialias else b.apply(rounding.round_even, y)
+    )
+    return cast(b, b.apply(clip, whole, limits.min, limits.max), x.dtype)
 
 
 def _on_kernel(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) -> Tensor:
     def resize(image: Tensor, first: int) -> Tensor:
         """`first` is the axis of `x` that is axis 1 of `image`."""
-        place = method.nearest if method.mode == "nearest" else method.sampling
+        place = partial(method.nearest, b) if method.mode == "nearest" else method.sampling
         samplings = tuple(
             place(changes[at]) if at in changes else Sampling(size, 1, 0, 1)
             for at, size in enumerate(image.shape[1:-1], first)
@@ -214,7 +279,7 @@ def _on_kernel(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method
 
 
 def _gathered(b: Builder, x: Tensor, at: int, axis: _Axis, method: _Method) -> Tensor:
-    b.check.at_least(axis.length, 1, "each resized axis")
+    b.check.at_least(axis.length, smaller(axis.count, 1), "each resized axis")
     table = (axis.count, "taps")
     results = ((table, I64), (table, x.dtype), ((axis.count,), BOOL))
     indices, weights, inside = b.apply_all(OnNumpy("resize_taps", _taps, results, (axis, method)))
@@ -232,16 +297,24 @@ def _taps(axis: _Axis, method: _Method) -> tuple[NDArray, NDArray, NDArray]:
     """For each output, the elements that it blends, their weights, and whether it is inside."""
     last = axis.length - 1
     if method.coordinates == _CROP:
-        along = np.linspace(0, 1, axis.count) if axis.count > 1 else np.full(axis.count, 0.5)
-        places = (axis.region[0] + along * (axis.region[1] - axis.region[0])) * last
+        # In float32, which decides whether the last output is still inside.
+        start, end = np.float32(axis.region)
+        outputs = np.arange(axis.count, dtype=F32)
+        places = np.full(axis.count, (start + end) / 2 * last)
+        if axis.count > 1:
+            places = start * last + outputs * (end - start) * last / (axis.count - 1)
+    elif method.coordinates == _SYMMETRIC:
+        scale, length = np.float32(axis.up) / np.float32(axis.down), np.float32(axis.length)
+        offset = length / 2 * (1 - axis.count / (scale * length))
+        places = (offset + (np.arange(axis.count) + 0.5) / scale - 0.5).astype(F32)
     else:
         exact = method.sampling(axis)
         places = (np.arange(axis.count) * exact.step + exact.offset) / exact.divisor
     inside = (places >= 0) & (places <= last)
     if method.mode == "nearest":
-        moved = {"round_prefer_floor": np.ceil(places - 0.5), "round_prefer_ceil": places + 0.5}
-        nearest = {**moved, "ceil": np.ceil(places)}.get(method.rounding, places)[:, None]
-        return np.clip(np.floor(nearest), 0, last), np.ones_like(nearest), inside
+        below, fraction = np.divmod(places[:, None], 1)
+        nearest = below + (fraction > choice("nearest_mode", method.rounding, _THRESHOLDS))
+        return np.clip(nearest, 0, last), np.ones_like(nearest), inside
     squeezed = min(axis.up / axis.down, 1) if method.antialias and axis.up else 1
     reach = math.ceil((2 if method.mode == "cubic" else 1) / squeezed)
     indices = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)

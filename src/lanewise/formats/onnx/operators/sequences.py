@@ -3,7 +3,8 @@
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.measuring import sizes_of
-from lanewise.formats.onnx.signatures import AnyValue, Steering, TensorList, Value, translates
+from lanewise.formats.onnx.signatures import AnyValue, Subgraph, TensorList, Value, translates
+from lanewise.formats.onnx.translating import only_tensors
 from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.dims import smaller
 from lanewise.graph.tensor import I64
@@ -48,7 +49,7 @@ def _length(b: Builder, sequence: TensorList) -> Tensor:
 
 @translates("SplitToSequence")
 def _split(
-    b: Builder, x: Tensor, split: Steering | None, *, axis: int = 0, keepdims: bool = True
+    b: Builder, x: Tensor, split: Tensor | None, *, axis: int = 0, keepdims: bool = True
 ) -> TensorList:
     axis = resolve_axis(axis, x.rank)
     sizes = (1,) if split is None else sizes_of(b, split)
@@ -66,6 +67,16 @@ def _split(
 @translates("ConcatFromSequence")
 def _concat(b: Builder, sequence: TensorList, *, axis: int, new_axis: bool = False) -> Tensor:
     return (shapes.stack if new_axis else shapes.concat)(b, sequence.items, axis)
+
+
+@translates("SequenceMap")
+def _map(b: Builder, first: TensorList, *others: AnyValue, body: Subgraph) -> list[TensorList]:
+    """A tensor among the operands goes whole to each use of the body."""
+    count = len(first.items)
+    columns = [x.items if isinstance(x, TensorList) else (x,) * count for x in (first, *others)]
+    b.check.that(all(len(x) == count for x in columns), "the sequences must have one length")
+    rows = [only_tensors(body.build(b, row)) for row in zip(*columns, strict=True)]
+    return [TensorList(tuple(row[at] for row in rows)) for at in range(len(body.body.outputs))]
 
 
 @translates("Optional")

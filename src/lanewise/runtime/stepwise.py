@@ -1,0 +1,48 @@
+"""A model that runs step by step, where no one graph describes a run."""
+
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, LimitError, ModelError
+from lanewise.base.forking import no_fork
+from lanewise.base.lazy import cached_property
+from lanewise.graph import NDArray, OpenSizeError, Source
+from lanewise.graph.source import Run
+from lanewise.runtime.executable import Executable
+from lanewise.runtime.machine import Machine
+from lanewise.runtime.steps import StepInfo
+
+
+class Stepwise(Executable):
+    """Its steps are known only as it runs, so it lists none, and a profile shows it as one."""
+
+    def __init__(self, source: Source, outputs: Sequence[str] | None, machine: Machine) -> None:
+        self._source, self._wanted, self._machine = source, outputs, machine
+        self.initial_states, self._whole, self._stages = (), None, []
+
+    def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
+        try:
+            return [np.array(x, order="C") for x in self._general_path(arrays)]
+        except LimitError:
+            raise
+        except (ModelError, OpenSizeError) as error:
+            raise ArgumentError(f"the model can't run on these inputs: {error}") from None
+
+    def profile(self, arrays: Sequence[NDArray], repeats: int) -> list[StepInfo]:
+        results, times = self.run(arrays), []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            self.run(arrays)
+            times.append(time.perf_counter() - start)
+        shapes = tuple(x.shape for x in arrays), results[0].shape
+        size = sum(x.nbytes for x in (*arrays, *results))
+        return [StepInfo("stepwise", (), "numpy", "", *shapes, 0, size, statistics.median(times))]
+
+    @cached_property
+    @no_fork()
+    def _general_path(self) -> Run:
+        machine = self._machine
+        return self._source.stepwise(self._wanted, lambda graph: Executable(graph, machine).run)
