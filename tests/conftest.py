@@ -8,8 +8,20 @@ import pytest
 from lanewise.bench import peers, samples
 from lanewise.bench.zoo import UnavailableError, fetch
 
+pytest.register_assert_rewrite("tests.processes")
 peers.forbid_telemetry()
 os.environ.setdefault("LANEWISE_CACHE", str(Path(__file__).parents[1] / "build" / "test-cache"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test is skipped if its peer is missing, as LiteRT is on free-threaded Python."""
+    try:
+        return (yield)
+    except peers.PeerError as error:
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            pytest.skip(str(error))
+        raise
 
 
 class Zoo:

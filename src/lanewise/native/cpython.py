@@ -2,18 +2,23 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lanewise.graph import NDArray
-from lanewise.lang import Size
-from lanewise.lang.system import Record, Words, words
+from lanewise.graph.tensor import I64
+from lanewise.lang import Array, Size
+from lanewise.lang.system import Record, Words, call, words
 from lanewise.native.code import Routine
 from lanewise.native.compiler import keep_forever
 
+#: Threads may then be in a builtin at the same time, even where it has not released the GIL.
+_IS_FREE_THREADED = "free-threading" in sys.version
+#: An object's header is larger there. It ends with the type, and only Python touches the rest.
 _HEADER = object.__basicsize__
 
 #: The start of NumPy's `PyArrayObject_fields`, whose layout is part of its ABI.
@@ -33,6 +38,8 @@ _PYTHON_FUNCTIONS = """
     PyLong_AsLongLongAndOverflow PyContextVar_Get
     PyThread_start_new_thread PyThread_acquire_lock PyThread_release_lock
 """
+if _IS_FREE_THREADED:
+    _PYTHON_FUNCTIONS += "PyCriticalSection_Begin PyCriticalSection_End"
 #: Positions in NumPy's table of C functions.
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
@@ -105,6 +112,18 @@ def builtin_maker(
 def held(self: Size) -> Words:
     """The items of a tuple, such as the objects that a builtin was made with."""
     return words(self + tuple.__basicsize__)
+
+
+@contextmanager
+def critical_section(value: Size) -> Iterator[None]:
+    """Keeps other threads from changing a list, as the GIL does. The block must run to its end."""
+    if not _IS_FREE_THREADED:
+        yield
+        return
+    section = Array.on_stack((2,), I64).address  # A `PyCriticalSection` is two pointers.
+    call("PyCriticalSection_Begin", section, value)
+    yield
+    call("PyCriticalSection_End", section)
 
 
 def tuple_length(value: Size) -> Size:

@@ -29,7 +29,7 @@ from lanewise.lang import (
 )  # fmt: skip
 from lanewise.lang.index import as_condition
 from lanewise.lang.launch import KERNELS_BASE
-from lanewise.lang.system import Record, Words, call, words
+from lanewise.lang.system import Record, Words, atomic_load, atomic_store, call, words
 from lanewise.native.arguments import (
     Require,
     has_flag,
@@ -44,6 +44,7 @@ from lanewise.native.cpython import (
     address_of,
     array_fields,
     builtin_maker,
+    critical_section,
     held,
 )  # fmt: skip
 from lanewise.native.memory import ALIGNMENT, aligned_zeros
@@ -74,10 +75,13 @@ class Arenas:
         self.all: list[NDArray] = []
 
     def add(self, size: int) -> NDArray:
-        """A new arena, marked as in use. The idle ones were too small, so they go."""
+        """A new arena, marked as in use. The idle ones that are too small go.
+
+        Threads that add at once may drop each other's, which then serves just its own run.
+        """
         # A decoder's sizes grow with every run. Room to spare costs nothing until it is touched.
         is_growing = any(len(arena) < size for arena in self.all)
-        self.all[:] = [arena for arena in self.all if arena[0]]
+        self.all[:] = [arena for arena in self.all if arena[0] or len(arena) >= size]
         arena = aligned_zeros(size + size // 4 * is_growing)
         arena[:8].view(np.int64)[0] = 1
         self.all.append(arena)
@@ -234,14 +238,14 @@ def _call_with_number(function: Size, number: Size) -> Size:
 
 
 def _borrow_arena(self: Size, record: Record) -> Size:
-    """An idle arena that is large enough, or else a new one. The GIL guards the marks."""
+    """An idle arena that is large enough, or else a new one."""
     arenas, arena, position = held(self)[_ARENAS], IndexVar(0), IndexVar(0)
-    with forever() as leave_if:
+    with critical_section(arenas), forever() as leave_if:
         leave_if(position.value >= call("PyList_Size", arenas))
         fields = array_fields(call("PyList_GetItem", arenas, position.value))
-        in_use = words(fields["data"])
-        with when(both(same(in_use[0], 0), words(fields["shape"])[0] >= record["arena_bytes"])):
-            in_use[0] = 1
+        is_idle = same(atomic_load(fields["data"]), 0)
+        with when(both(is_idle, words(fields["shape"])[0] >= record["arena_bytes"])):
+            atomic_store(fields["data"], 1)
             arena.value = fields.address
             call("Py_IncRef", fields.address)
         leave_if(arena.value > 0)
@@ -254,7 +258,7 @@ def _borrow_arena(self: Size, record: Record) -> Size:
 
 
 def _return_arena(arena: Size) -> None:
-    words(array_fields(arena)["data"])[0] = 0
+    atomic_store(array_fields(arena)["data"], 0)
     call("Py_DecRef", arena)
 
 

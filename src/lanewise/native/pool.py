@@ -8,7 +8,6 @@ is asleep, descheduled or lost in a fork only costs its help.
 
 import ctypes
 import os
-from functools import cache
 
 import numpy as np
 
@@ -85,9 +84,12 @@ class Pool:
             self._seats[thread] = (0, 0, 0, 0, 0, 0, 0, *own)
 
 
-@cache
+_pools: dict[tuple[int, tuple[int, ...]], Pool] = {}
+
+
 def pool_of(threads: int, cores: tuple[int, ...] = ()) -> Pool:
-    return Pool(threads, cores)
+    """Threads that ask at once get the same pool, which `functools.cache` does not promise."""
+    return _pools.get((threads, cores)) or _pools.setdefault((threads, cores), Pool(threads, cores))
 
 
 def _affinity_masks(threads: int, cores: tuple[int, ...]) -> NDArray:
@@ -102,9 +104,9 @@ def _address_of_pin() -> int:
 
 
 def start_workers(pool: Record) -> None:
-    """Needs the GIL. If the system refuses a thread, the others do its share."""
-    with when(same(pool["started"], 0), rarely=True):
-        pool["started"] = 1
+    """The first caller does. If the system refuses a thread, the others do its share."""
+    started = pool.place("started")
+    with when(same(atomic_load(started), 0), rarely=True), when(atomic_replace(started, 0, 1)):
         for thread in loop(1, pool["threads"]):
             call("PyThread_start_new_thread", pool["worker"], _seat(pool, thread).address)
 
