@@ -7,20 +7,16 @@ arguments it does just that.
 """
 
 import compileall
-import hashlib
 import os
 import subprocess
 import sys
-import tempfile
-from importlib import metadata
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(REPOSITORY))
 
-from scripts.debian_packages import TOOLS, program, unpacked  # noqa: E402
+from scripts.debian_packages import program, unpacked  # noqa: E402
+from scripts.foreign_wheels import wheels  # noqa: E402
 
 _PLATFORMS = ("manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(17, 37)))
 
@@ -30,7 +26,8 @@ def command(cpu: str) -> list[str]:
     qemu = program("qemu-aarch64-static", "qemu-user-static")
     root = _system()
     python = (root / "usr/bin/python3").resolve()
-    path = [REPOSITORY / "src", REPOSITORY, _wheels(python.name.removeprefix("python"))]
+    version = python.name.removeprefix("python")
+    path = [REPOSITORY / "src", REPOSITORY, wheels(_PLATFORMS, version, "pytest")]
     settings = {
         "PYTHONHOME": root / "usr",
         "PYTHONPATH": os.pathsep.join(map(str, path)),
@@ -47,23 +44,6 @@ def _system() -> Path:
     if library.exists() and not (library / "__pycache__").exists():
         compileall.compile_dir(library, quiet=2)
     return root
-
-
-def _wheels(python_version: str) -> Path:
-    """A folder with lanewise's dependencies and pytest, at the versions that are installed here."""
-    needs = (Requirement(text) for text in metadata.requires("lanewise") or ())
-    names = [*(need.name for need in needs if not need.marker), "pytest"]
-    pins = [f"{name}=={metadata.version(name)}" for name in names]
-    folder = TOOLS / f"wheels-{hashlib.sha256(f'{python_version}{pins}'.encode()).hexdigest()[:12]}"
-    if not folder.exists():
-        print(f"installing arm64 wheels into {folder}", flush=True)
-        with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
-            options = [f"--platform={name}" for name in _PLATFORMS]
-            options += [f"--python-version={python_version}", f"--target={scratch}/wheels"]
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:"]
-            subprocess.run([*pip, "--disable-pip-version-check", *options, *pins], check=True)
-            Path(scratch, "wheels").rename(folder)
-    return folder
 
 
 if __name__ == "__main__":
