@@ -5,8 +5,8 @@ import pytest
 
 from lanewise.graph.tensor import I32
 from lanewise.kernels.windows import Window
-from lanewise.lang import Target
 from lanewise.lang.dots import MOST_PAIR_WEIGHT, Dot, add_dot, add_dot_portably
+from lanewise.lang.families import target_for
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.native.compiler import compile_assembly
 from lanewise.ops.integer_packing import fitting_part
@@ -60,7 +60,7 @@ def test_every_entry_of_a_table_is_found(target):
 
 @pytest.mark.parametrize("features", [("neon", "dotprod"), ("neon",)])
 def test_code_for_arm(features):
-    neon = Target("neon", "aarch64-unknown-linux-gnu", "generic", features, 4, 32)
+    neon = target_for("neon", "aarch64-unknown-linux-gnu", features)
     x, zeros = np.zeros((1, 4, 4, 16), "u1"), (np.uint8(1), np.int8(0))
 
     def build(b, x):

@@ -7,9 +7,10 @@ import pytest
 
 import lanewise as lw
 from lanewise import arena
-from lanewise.lang import host, x86
+from lanewise.lang import host
 from lanewise.lang.families import FAMILIES, target_for
 from lanewise.lang.host import cache_sizes, find_target
+from lanewise.lang.isa import x86
 from lanewise.native import code, selfcheck
 from tests.support import TARGETS
 

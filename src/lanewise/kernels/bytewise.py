@@ -21,7 +21,8 @@ from lanewise.lang import (
     vector_groups,
     vectors,
 )  # fmt: skip
-from lanewise.lang.narrowing import look_up, nearest_int32, table_part
+from lanewise.lang.isa import isa
+from lanewise.lang.narrowing import nearest_int32
 
 TABLE = 256
 #: Bytes of a row in one item of work.
@@ -30,14 +31,14 @@ BLOCK = 16384
 
 @kernel
 def look_up_bytes(work: Work, x: Array, table: Array, y: Array) -> None:
-    parts = [table[lanes] for lanes in cut(0, TABLE, table_part())]
+    parts = [table[lanes] for lanes in cut(0, TABLE, isa().table_part())]
     *outer, length = x.shape
     blocks = ceil_div(length, BLOCK)
     for *row, block in work.over(*outer, blocks):
         start = block * BLOCK
         stop = length if blocks == 1 else least(start + BLOCK, length)
         for lanes in vectors(start, stop, width=target().vector_bytes):
-            y[*row, lanes] = look_up(parts, x[*row, lanes])
+            y[*row, lanes] = isa().look_up_bytes(parts, x[*row, lanes])
 
 
 @kernel

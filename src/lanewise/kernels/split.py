@@ -26,7 +26,7 @@ from lanewise.lang import (
     target,
     when,
 )
-from lanewise.lang.blocks import move_block, moves_block_quickly
+from lanewise.lang.isa import isa
 from lanewise.lang.system import finish_streaming
 
 _LINE, _PAGE = 64, 4096
@@ -121,10 +121,10 @@ def _copy_long(x: Array, y: Array, streams: Condition) -> None:
     with either(both(streams, length >= _PAGE)) as otherwise:
         copy_vectors(streaming=True)
         otherwise()
-        is_block = both(length >= _PAGE, moves_block_quickly(y.address, x.address))
+        is_block = both(length >= _PAGE, isa().moves_block_quickly(y.address, x.address))
         with either(is_block) as otherwise:
             if is_block is not False:
-                move_block(y.address + start, x.address + start, count * width)
+                isa().move_block(y.address + start, x.address + start, count * width)
             otherwise()
             copy_vectors(streaming=False)
     _copy_ends(x, y, width)

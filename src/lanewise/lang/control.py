@@ -143,10 +143,9 @@ def settled(x: Vec) -> Vec:
 
     LLVM regroups a long sum of integers so that all its terms wait in registers at once.
     """
-    if target().simulates:
+    if not target().register_class:
         return x
-    constraint = "=v,0" if target().is_x86 else "=w,0"
-    text = f'call {x.type} asm sideeffect "", "{constraint}"({x})'
+    text = f'call {x.type} asm sideeffect "", "={target().register_class},0"({x})'
     return Vec(code().value(text), x.dtype, x.width)
 
 

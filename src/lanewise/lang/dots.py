@@ -5,17 +5,18 @@ from collections.abc import Sequence
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import I8, I16, I32, U8
-from lanewise.lang import neon, x86
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import target
-from lanewise.lang.instructions import add_dot_by_lanes
-from lanewise.lang.shuffles import join, repeat, shuffle
+from lanewise.lang.isa import isa
+from lanewise.lang.isa.instructions import add_dot_by_lanes
+from lanewise.lang.isa.portable import SECTION
+from lanewise.lang.shuffles import join, shuffle
 from lanewise.lang.targets import Target
-from lanewise.lang.vec import Vec, by_lane, fma, splat
+from lanewise.lang.vec import Vec, fma, splat
 
 #: With inputs up to 255, this is the most weight of one sign that a 16-bit sum can take.
 MOST_PAIR_WEIGHT = 128
-PICKED_FROM = x86.SECTION
+PICKED_FROM = SECTION
 
 
 class Dot(enum.Enum):
@@ -38,29 +39,23 @@ class Dot(enum.Enum):
 
     def is_one_instruction(self, target: Target) -> bool:
         """Otherwise it takes a spare register, too."""
-        if self is Dot.SIGNED_BYTES:
-            return target.has("dotprod")
-        return _has_vnni(target) and self is not Dot.LIGHT_BYTES
+        is_fused = (self.inputs, self.weights) in isa(target).fused_dots()
+        return is_fused and self is not Dot.LIGHT_BYTES
 
 
 def byte_dot(target: Target) -> Dot | None:
     """The form for bytes that the target has instructions for. `WORDS` serves on any."""
-    if target.is_x86:
-        return Dot.BYTES if _has_vnni(target) else Dot.LIGHT_BYTES
-    return Dot.SIGNED_BYTES if target.has("dotprod") else None
+    fused = (form for form in (Dot.BYTES, Dot.SIGNED_BYTES) if form.is_one_instruction(target))
+    return next(fused, Dot.LIGHT_BYTES if isa(target).sums_byte_pairs else None)
 
 
 def add_dot(form: Dot, total: Vec, inputs: Vec, weights: Vec) -> Vec:
     """`total`, a register of int32, plus the dot product in each lane. The sum wraps around."""
     if form.is_one_instruction(target()):
-        if form is Dot.SIGNED_BYTES:
-            return neon.sdot(total, weights, by_lane(inputs))
-        return (x86.vpdpwssd if form is Dot.WORDS else x86.vpdpbusd)(total, inputs, weights)
+        return isa().fused_dots()[form.inputs, form.weights](total, inputs, weights)
     if form is Dot.WORDS:
-        if not target().is_x86:
-            return neon.add_word_products(total, inputs, weights)
-        return total + x86.pmaddwd(inputs, weights)
-    if target().is_x86 and form is Dot.LIGHT_BYTES:
+        return isa().add_int16_dot(total, inputs, weights)
+    if form is Dot.LIGHT_BYTES:
         return add_halves(total, half_sums(inputs, weights))
     return add_dot_portably(form, total, inputs, weights)
 
@@ -75,16 +70,16 @@ def half_sums(inputs: Vec, weights: Vec) -> Vec:
 
     Those of several steps may be added up, if all their weights together are light enough.
     """
-    return x86.pmaddubsw(inputs, weights)
+    return isa().byte_pair_sums(inputs, weights)
 
 
 def add_halves(total: Vec, halves: Vec) -> Vec:
-    return total + x86.pmaddwd(halves, splat(1, I16, halves.width))
+    return isa().add_int16_dot(total, halves, splat(1, I16, halves.width))
 
 
 def pick_inputs(neighbours: Vec, picks: Vec) -> Vec:
     """A register of the bytes at `picks`, out of `PICKED_FROM` neighbours."""
-    return x86.pshufb(repeat(neighbours, picks.width), picks)
+    return isa().shuffle_bytes(neighbours, picks)
 
 
 def paired_words(a: Vec, b: Vec) -> list[Vec]:
@@ -115,7 +110,7 @@ def in_plain_order(registers: Sequence[Vec]) -> list[Vec]:
 
 
 def _interleaved_in_sections(a: Vec, b: Vec) -> list[Vec]:
-    size = x86.SECTION // a.dtype.itemsize
+    size = SECTION // a.dtype.itemsize
     low = [i - i % size + i % size // 2 + i % 2 * a.width for i in range(a.width)]
     return [shuffle(a, (at + half for at in low), b) for half in (0, size // 2)]
 
@@ -123,7 +118,3 @@ def _interleaved_in_sections(a: Vec, b: Vec) -> list[Vec]:
 def add_dot_portably(form: Dot, total: Vec, inputs: Vec, weights: Vec) -> Vec:
     """What `add_dot` gives, from instructions that every target has."""
     return add_dot_by_lanes(total, inputs.bits_as(form.inputs), weights.bits_as(form.weights))
-
-
-def _has_vnni(target: Target) -> bool:
-    return target.has("avx512vnni") or target.has("avxvnni")

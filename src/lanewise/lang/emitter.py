@@ -26,8 +26,7 @@ class Module:
 
     def __str__(self) -> str:
         bits = 8 * self.target.vector_bytes
-        # LLVM's generic ARM core runs in order, and code that is scheduled for it spills.
-        tuning = ' "tune-cpu"="neoverse-n1"' if "neon" in self.target.features else ""
+        tuning = f' "tune-cpu"="{self.target.tune_cpu}"' if self.target.tune_cpu else ""
         return "\n".join(
             [
                 f'target triple = "{self.target.triple}"',

@@ -1,9 +1,11 @@
-"""The instruction sets that code is generated for, and the names of their variants."""
+"""The target table: the families of CPU that code is generated for, and their variants' names."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lanewise.base.errors import ArgumentError
+from lanewise.lang.isa.neon import Neon
+from lanewise.lang.isa.x86 import X86, Avx512
 from lanewise.lang.targets import Target
 
 
@@ -11,24 +13,44 @@ from lanewise.lang.targets import Target
 class Family:
     #: How the triples of its systems begin.
     architectures: tuple[str, ...]
-    cpu: str
-    lanes: int
-    registers: int
-    required: tuple[str, ...]
+    #: With only the features that all its members have.
+    baseline: Target
     optional: tuple[str, ...] = ()
 
+    @property
+    def required(self) -> tuple[str, ...]:
+        return self.baseline.features
 
-X86, ARM = ("x86_64",), ("aarch64", "arm64")
-_SSE4 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
-_AVX2 = (*_SSE4, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+X86_64, ARM = ("x86_64",), ("aarch64", "arm64")
+_SSE4 = Target(
+    "sse4", "", "x86-64-v2", ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"),
+    lanes=4, registers=16, isa=X86, register_class="v",
+)  # fmt: skip
+_AVX2 = replace(
+    _SSE4, name="avx2", cpu="x86-64-v3", lanes=8, has_fma=True, converts_float16=True,
+    features=(*_SSE4.features, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"),
+    masked_load_sizes=(4, 8),  # It has masked stores too, but AMD's cores run them as microcode.
+)  # fmt: skip
+_AVX512 = replace(
+    _AVX2, name="avx512", cpu="x86-64-v4", lanes=16, registers=32, isa=Avx512,
+    features=(*_AVX2.features, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    masked_load_sizes=(1, 2, 4, 8), masks_stores=True,
+)  # fmt: skip
+_NEON = Target(
+    "neon", "", "generic", ("neon",), lanes=4, registers=32, isa=Neon, register_class="w",
+    has_fma=True, converts_float16=True, has_nan_maximum=True, multiplies_by_lane=True,
+    widens_short_vectors=True,
+    tune_cpu="neoverse-n1",  # The generic core runs in order, and code scheduled for it spills.
+    input_registers=4,  # Small cores run in order, so an input is loaded well ahead of its use.
+)  # fmt: skip
 
 #: Fastest first.
 FAMILIES = {
-    "avx512": Family(X86, "x86-64-v4", 16, 32, _AVX512, ("avx512vnni", "avx512vbmi")),
-    "avx2": Family(X86, "x86-64-v3", 8, 16, _AVX2, ("avxvnni",)),
-    "sse4": Family(X86, "x86-64-v2", 4, 16, _SSE4),
-    "neon": Family(ARM, "generic", 4, 32, ("neon",), ("dotprod",)),
+    "avx512": Family(X86_64, _AVX512, ("avx512vnni", "avx512vbmi")),
+    "avx2": Family(X86_64, _AVX2, ("avxvnni",)),
+    "sse4": Family(X86_64, _SSE4),
+    "neon": Family(ARM, _NEON, ("dotprod",)),
 }
 
 
@@ -43,5 +65,4 @@ def target_for(name: str, triple: str, present: Collection[str] | None = None) -
             f"it has {', '.join(family.optional) or 'none'}"
         )
     extras = (x for x in family.optional if (present is None or x in present) and x not in without)
-    features = (*family.required, *extras)
-    return Target(name, triple, family.cpu, features, family.lanes, family.registers)
+    return replace(family.baseline, name=name, triple=triple, features=(*family.required, *extras))

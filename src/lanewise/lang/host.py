@@ -40,15 +40,8 @@ def find_target(name: str | None = None) -> Target:
         return find_target(available[0])
     real = name.removeprefix(SIMULATED)
     base = real.split("-")[0]
-    if real != name and base in FAMILIES and {"avx2", "neon"} & set(available):  # With FMA.
-        wanted = target_for(real, "")
-        return replace(
-            find_target(),
-            name=name,
-            simulates=wanted.features,
-            lanes=wanted.lanes,
-            registers=wanted.registers,
-        )
+    if real != name and base in FAMILIES and find_target().has_fma:
+        return target_for(real, "").simulated_on(find_target(), name)
     if real != name or base not in available[:-1]:
         cause = "needs instructions that this CPU lacks" if base in FAMILIES else "is unknown"
         raise ArgumentError(f"target {name!r} {cause}: use one of {', '.join(available)}")

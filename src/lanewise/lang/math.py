@@ -12,17 +12,8 @@ from lanewise.graph.tensor import F32, F64, I32, U32
 from lanewise.lang import coefficients
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import target
-from lanewise.lang.floats import (
-    ROUNDER,
-    SMALLEST_NORMAL,
-    has_float_instructions,
-    look_up,
-    power_of_two,
-    rsqrt_estimate,
-    split_exponent,
-    times_power_of_two,
-    unless_rare,
-)
+from lanewise.lang.floats import ROUNDER, SMALLEST_NORMAL, power_of_two, unless_rare
+from lanewise.lang.isa import isa
 from lanewise.lang.vec import (
     Operand,
     Vec,
@@ -73,8 +64,9 @@ def _exp_by_table(x: Vec) -> Vec:
     rounder = 1.5 * 2**23 / len(_FRACTIONAL_POWERS)
     rounded = fma(x, 1 / LN2, rounder)
     n = rounded - rounder
-    r, step = fma(n, -LN2, x), look_up(_FRACTIONAL_POWERS, rounded)
-    result = times_power_of_two(fma(step * r, polynomial(r, coefficients.EXP_NEAR[1:]), step), n)
+    r, step = fma(n, -LN2, x), isa().look_up_floats(_FRACTIONAL_POWERS, rounded)
+    fraction = fma(step * r, polynomial(r, coefficients.EXP_NEAR[1:]), step)
+    result = isa().times_power_of_two(fraction, n)
     return select(x < _LOG_OF_SMALLEST, 0, result)
 
 
@@ -85,19 +77,19 @@ def _exp_of_normal(x: Vec) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    if has_float_instructions():
+    if isa().has_float_instructions:
         return _exp_by_table(x)
 
     def at_the_ends() -> Vec:
         r, rounded = _reduced(clamp(x, -105, 89))
-        return times_power_of_two(polynomial(r, coefficients.EXP), rounded - ROUNDER)
+        return isa().times_power_of_two(polynomial(r, coefficients.EXP), rounded - ROUNDER)
 
     return unless_rare(_exp_of_normal(x), abs(x) > 88, at_the_ends)
 
 
 def exp_nonpositive(x: Vec) -> Vec:
     """`exp` with no branch, for x up to 88, as in a softmax."""
-    return _exp_by_table(x) if has_float_instructions() else _exp_of_normal(maximum(x, -88))
+    return _exp_by_table(x) if isa().has_float_instructions else _exp_of_normal(maximum(x, -88))
 
 
 def expm1(x: Vec) -> Vec:
@@ -109,7 +101,7 @@ def expm1(x: Vec) -> Vec:
 
 def sigmoid(x: Vec, times: Operand = 1) -> Vec:
     """`times` / (1 + e⁻ˣ)."""
-    if has_float_instructions():
+    if isa().has_float_instructions:
         return times / (1 + _exp_by_table(-x))
     # The divisor is infinite a little early, where its reciprocal is already subnormal.
     r, rounded = _reduced(-clamp(x, -89, 87))
@@ -117,7 +109,7 @@ def sigmoid(x: Vec, times: Operand = 1) -> Vec:
 
 
 def log(x: Vec) -> Vec:
-    m, n = split_exponent(x)
+    m, n = isa().split_exponent(x)
     return fma(m - 1, polynomial(m - 1, coefficients.LOG1P), n * LN2)
 
 
@@ -150,26 +142,26 @@ def erf(x: Vec, *, inner: float = 1, outer: float = 1) -> Vec:
 
 
 def rsqrt(x: Vec) -> Vec:
-    y = rsqrt_estimate(x)
+    y = isa().rsqrt_estimate(x)
     if y is None:
         return 1 / sqrt(x)
     error = fma(-(x * y), y, 1)  # For one step of Newton's method.
     refined = fma(y * 0.5, error, y)
-    if has_float_instructions():
+    if isa().has_float_instructions:
         return select(is_nan(error), y, refined)
     return unless_rare(refined, ~(abs(error) < 1), lambda: 1 / sqrt(x))
 
 
 def power(x: Vec, y: Vec) -> Vec:
     """xʸ, with the special cases of C's `pow`."""
-    m, n = (convert(part, F64) for part in split_exponent(abs(x)))
+    m, n = (convert(part, F64) for part in isa().split_exponent(abs(x)))
     # The logarithm's error grows with the result's exponent, so it is taken in float64.
     s = (m - 1) / (m + 1)
     log2 = fma(s, polynomial(s * s, [2 / LN2 / k for k in range(1, 14, 2)]), n)
     exponent = clamp(log2 * convert(y, F64), -152, 129)
     whole = round_even(exponent)
     r = convert((exponent - whole) * LN2, F32)
-    size = times_power_of_two(polynomial(r, coefficients.EXP), convert(whole, F32))
+    size = isa().times_power_of_two(polynomial(r, coefficients.EXP), convert(whole, F32))
 
     is_whole, is_even = round_even(y).equals(y), round_even(y * 0.5).equals(y * 0.5)
     signed = select(is_whole & ~is_even, copy_sign(size, x), size)

@@ -109,7 +109,7 @@ class Array:
         emit = code().pure if unchanging else code().value
 
         def plain(width: int) -> Vec:
-            if width > 1 and width * dtype.itemsize == 4 and not target().is_x86:
+            if width > 1 and width * dtype.itemsize == 4 and target().widens_short_vectors:
                 # As a vector, so few bytes would be widened to fill a register.
                 return Vec(emit(f"load i32, ptr {pointer}, align 1"), I32, 1).bits_as(dtype)
             return Vec(emit(f"load {ir_type(dtype, width)}, ptr {pointer}, align 1"), dtype, width)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 from lanewise.graph.tensor import BOOL, I32
-from lanewise.lang.emitter import code
+from lanewise.lang.emitter import code, target
 from lanewise.lang.vec import Vec, intrinsic, ir_type, lanes_of
 
 
@@ -30,6 +30,11 @@ def lane(x: Vec, index: int) -> Vec:
 
 def part(x: Vec, start: int, count: int) -> Vec:
     return x if count == x.width else shuffle(x, range(start, start + count))
+
+
+def registers_of(x: Vec) -> list[Vec]:
+    lanes = target().lanes
+    return [part(x, start, lanes) for start in range(0, x.width, lanes)]
 
 
 def repeat(x: Vec, width: int) -> Vec:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from lanewise.graph import DType
 from lanewise.graph.tensor import BOOL, I64
 from lanewise.lang.conversions import convert
-from lanewise.lang.emitter import Module, code, emitting, target
+from lanewise.lang.emitter import Module, code, emitting
 from lanewise.lang.index import Index, Size, as_index, as_scalar
 from lanewise.lang.memory import Array
 from lanewise.lang.vec import Vec, ir_type
@@ -102,14 +102,6 @@ def atomic_replace(address: Size, old: Size, new: Size) -> Vec:
 def finish_streaming() -> None:
     """Orders streaming stores before whatever follows."""
     code().do("fence seq_cst")
-
-
-def pause() -> None:
-    """Tells the CPU that this thread is spinning."""
-    # A yield does nothing on most ARM cores, but an instruction barrier takes about as long.
-    is_x86 = target().triple.startswith("x86_64")
-    hint = ("x86.sse2.pause", []) if is_x86 else ("aarch64.isb", [("i32", "15")])
-    code().do(code().call_text(f"llvm.{hint[0]}", "void", hint[1]))
 
 
 def clock() -> Size:

@@ -1,6 +1,6 @@
-"""Instruction sets, as far as a kernel may know about them."""
+"""Targets: what a kernel may know about the CPU that it is compiled for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lanewise.graph import DType
 
@@ -10,6 +10,8 @@ CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Target:
+    """The defaults ask nothing of the CPU, and are right on any."""
+
     name: str
     triple: str
     #: LLVM's name for a baseline and its scheduling model, never that of one product.
@@ -18,6 +20,25 @@ class Target:
     #: 32-bit lanes in a vector register.
     lanes: int
     registers: int
+    #: The class in `lang.isa` that overrides the portable primitives.
+    isa: type | None = None
+    #: The core to schedule for, if not `cpu`.
+    tune_cpu: str = ""
+    #: Inline assembly's letter for a vector register, by which a value is hidden from LLVM.
+    register_class: str = ""
+    has_fma: bool = False
+    converts_float16: bool = False
+    #: Whether one instruction gives a maximum or minimum that is NaN if either operand is.
+    has_nan_maximum: bool = False
+    #: Whether a factor can be one lane of a register, which spares a broadcast.
+    multiplies_by_lane: bool = False
+    #: Whether LLVM widens the elements of a vector of four bytes to fill a register.
+    widens_short_vectors: bool = False
+    #: The sizes of element for which loading some lanes is about as cheap as loading all.
+    masked_load_sizes: tuple[int, ...] = ()
+    masks_stores: bool = False
+    #: How many a register tile must leave for its broadcast inputs.
+    input_registers: int = 1
     #: The features that kernels see, if they aren't the CPU's. Each instruction that is special to
     #: them runs as its portable equivalent, and LLVM splits vectors that are too wide.
     simulates: tuple[str, ...] = ()
@@ -36,25 +57,11 @@ class Target:
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
-    @property
-    def has_fma(self) -> bool:
-        return self.has("fma") or not self.is_x86
-
-    @property
-    def input_registers(self) -> int:
-        """How many a tile must leave for its broadcast inputs. ARM's small cores run in order, so
-        there an input is loaded well ahead of its use."""
-        return 1 if self.is_x86 else 4
-
-    @property
-    def converts_float16(self) -> bool:
-        return self.has("f16c") or not self.is_x86
-
     def masks_loads(self, dtype: DType) -> bool:
-        """Whether loading some lanes of a vector is about as cheap as loading all."""
-        return self.has("avx512bw") or (self.has("avx2") and dtype.itemsize >= 4)
+        return dtype.itemsize in self.masked_load_sizes
 
-    @property
-    def masks_stores(self) -> bool:
-        # AVX2 has a masked store too, but AMD's cores run it as microcode.
-        return self.has("avx512bw")
+    def simulated_on(self, host: "Target", name: str) -> "Target":
+        """This target's plans and kernels, in code that `host` runs."""
+        real = ("triple", "cpu", "features", "tune_cpu", "l1_bytes", "l2_bytes")
+        kept = {x: getattr(host, x) for x in real}
+        return replace(self, name=name, simulates=self.features, register_class="", **kept)

@@ -144,17 +144,17 @@ def _from_first_lane(x: Vec) -> Vec:
 
 
 def in_first_lane(scalar: Vec) -> Vec:
-    """A NEON register whose other lanes hold anything, and which LLVM can't see through."""
+    """A 128-bit register whose other lanes hold anything, and which LLVM can't see through."""
     x = _with_first_lane(scalar, 16 // scalar.dtype.itemsize)
-    if target().simulates:
+    if not target().register_class:
         return x
-    return Vec(code().pure(f'call {x.type} asm "", "=w,0"({x}) memory(none)'), x.dtype, x.width)
+    text = f'call {x.type} asm "", "={target().register_class},0"({x}) memory(none)'
+    return Vec(code().pure(text), x.dtype, x.width)
 
 
 def by_lane(x: Vec) -> Vec:
-    """`x` as a factor. NEON's multiplications take a spread scalar straight from one lane, where a
-    broadcast would take a turn in an arithmetic pipe."""
-    if x.scalar is None or target().is_x86 or x.width * x.dtype.itemsize != 16:
+    """`x` as a factor, taken straight from one lane if it is a spread scalar and the target can."""
+    if x.scalar is None or not target().multiplies_by_lane or x.width * x.dtype.itemsize != 16:
         return x
     return _from_first_lane(in_first_lane(x.scalar))
 
@@ -200,8 +200,6 @@ def alike(*operands: Operand) -> list[Vec]:
 
 def intrinsic(name: str, dtype: DType, width: int, *arguments: Vec) -> Vec:
     """Calls `llvm.<name>`. One that only some CPUs have belongs in an `Instruction`."""
-    if target().simulates and name.startswith(("x86.", "aarch64.")):
-        raise TypeError(f"{name} has no equivalent to simulate it with")
     typed = [(x.type, x.name) for x in arguments]
     text = code().call_text(f"llvm.{name}", ir_type(dtype, width), typed)
     return Vec(code().pure(text), dtype, width)
@@ -236,7 +234,7 @@ def _extreme(name: str, beats: Callable[[Vec, Vec], Vec], a: Operand, b: Operand
     x, y = alike(a, b)
     if x.dtype.kind != "f":
         return overloaded(("s" if x.dtype.kind == "i" else "u") + name[:3], x, y)
-    if not target().is_x86:
+    if target().has_nan_maximum:
         return overloaded(name, x, y)
     if x.known is not None:
         x, y = y, x
@@ -246,12 +244,12 @@ def _extreme(name: str, beats: Callable[[Vec, Vec], Vec], a: Operand, b: Operand
 
 
 def maximum(a: Operand, b: Operand, *, nan: bool = True) -> Vec:
-    """NaN if either is. Without `nan`, a NaN in `b` may be lost, which x86 does faster."""
+    """NaN if either is. Without `nan`, a NaN in `b` may be lost, which may be faster."""
     return _extreme("maximum", Vec.__gt__, a, b, nan)
 
 
 def minimum(a: Operand, b: Operand, *, nan: bool = True) -> Vec:
-    """NaN if either is. Without `nan`, a NaN in `b` may be lost, which x86 does faster."""
+    """NaN if either is. Without `nan`, a NaN in `b` may be lost, which may be faster."""
     return _extreme("minimum", Vec.__lt__, a, b, nan)
 
 

@@ -25,6 +25,7 @@ from lanewise.lang import (
     same,
     when,
 )  # fmt: skip
+from lanewise.lang.isa import isa
 from lanewise.lang.system import (
     Record,
     atomic_add,
@@ -33,7 +34,6 @@ from lanewise.lang.system import (
     atomic_store,
     atomic_swap,
     call,
-    pause,
 )  # fmt: skip
 from lanewise.native.code import Routine
 from lanewise.native.compiler import keep_forever
@@ -153,7 +153,7 @@ def worker(address: Size) -> None:
                 atomic_add(pool.place("finished"), finished)
             spins.value = 0
             otherwise()
-            pause()
+            isa().pause()
             spins.value += 1
             with when(spins.value > _SPINS_BEFORE_SLEEP, rarely=True):
                 atomic_swap(seat.place("asleep"), 1)
@@ -193,7 +193,7 @@ def _wait_for(counter: Size, count: Size) -> None:
     spins = IndexVar(0)
     with forever() as leave_if:
         leave_if(atomic_load(counter) >= count)
-        pause()
+        isa().pause()
         spins.value = least(spins.value + 1, _SPINS_BEFORE_SLEEP)
         with when(same(spins.value, _SPINS_BEFORE_SLEEP), rarely=True):
             call("yield_thread", result=I32)  # The worker may be waiting for this very core.

@@ -12,10 +12,11 @@ import numpy as np
 
 from lanewise.graph import NDArray
 from lanewise.graph.tensor import BOOL, F32, I32
-from lanewise.lang import Array, Lanes, Size, Target, Vec, is_nan, loop, neon, target, x86
+from lanewise.lang import Array, Lanes, Size, Target, Vec, is_nan, loop, target
 from lanewise.lang.families import FAMILIES
 from lanewise.lang.host import REFERENCE, available_targets, find_target
-from lanewise.lang.instructions import Instruction
+from lanewise.lang.isa import isa
+from lanewise.lang.isa.instructions import Instruction
 from lanewise.lang.shuffles import any_lane
 from lanewise.native.code import Routine, load
 
@@ -45,16 +46,11 @@ def verified(wanted: Target) -> Target:
 
 def mismatches(on: Target) -> list[Instruction]:
     """The instructions that differ from their equivalents."""
-    instructions = _instructions(on)
+    instructions = isa(on).instructions()
     (code,) = load([Routine(compare_instructions, ",".join(x.name for x in instructions))], on)
     arrays = (*_samples(), differs := np.zeros(len(instructions), BOOL))
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(code.address)(*(x.ctypes.data for x in arrays))
     return [x for x, is_wrong in zip(instructions, differs, strict=True) if is_wrong]
-
-
-def _instructions(on: Target) -> list[Instruction]:
-    defined = vars(x86 if on.is_x86 else neon).values()
-    return [x for x in defined if isinstance(x, Instruction) and x.exists_on(on)]
 
 
 def _without(wanted: Target, wrong: list[Instruction]) -> Target:
@@ -81,7 +77,7 @@ def _samples() -> tuple[NDArray, NDArray]:
 
 
 def compare_instructions(integers: Size, floats: Size, differs: Size) -> None:
-    instructions, width = _instructions(target()), target().lanes
+    instructions, width = isa().instructions(), target().lanes
     verdicts = Array.at_address(differs, BOOL, (len(instructions),))
     for start in loop(0, _SAMPLES, width):
         for number, instruction in enumerate(instructions):

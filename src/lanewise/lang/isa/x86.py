@@ -1,14 +1,22 @@
 """The instructions of x86 that LLVM can't be relied on to find in portable code."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, F64, I8, I16, I32, I64, U8, U16
 from lanewise.lang.conversions import clamped_to, convert
-from lanewise.lang.emitter import target
-from lanewise.lang.instructions import add_dot_by_lanes, dot_by_lanes, instruction, pick_one_by_one
-from lanewise.lang.shuffles import join, shuffle
+from lanewise.lang.emitter import code, target
+from lanewise.lang.index import Condition, Size, as_scalar
+from lanewise.lang.isa.instructions import (
+    add_dot_by_lanes,
+    dot_by_lanes,
+    instruction,
+    pick_one_by_one,
+)
+from lanewise.lang.isa.portable import SECTION, Dots, Portable
+from lanewise.lang.shuffles import join, part, registers_of, repeat, shuffle
+from lanewise.lang.targets import CACHE_LINE
 from lanewise.lang.vec import (
     Vec,
     clamp,
@@ -22,12 +30,107 @@ from lanewise.lang.vec import (
     sqrt,
 )
 
-#: The bytes within which x86 packs and shuffles, however wide its registers are.
-SECTION = 16
+_PAGE = 4096
 _VNNI = "avx512vnni|avxvnni"
 _CURRENT_ROUNDING = 4
 #: For `vgetmantps`: from 0.75 to 1.5, positive, and NaN for a negative number.
 _AROUND_ONE = 0b1111
+
+
+class X86(Portable):
+    sums_byte_pairs = True
+    int16_dot_cost = 1.15
+
+    def fused_dots(self) -> Dots:
+        has_vnni = vpdpbusd.exists_on(self.target)
+        return {(U8, I8): vpdpbusd, (I16, I16): vpdpwssd} if has_vnni else {}
+
+    def add_int16_dot(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
+        return total + pmaddwd(inputs, weights)
+
+    def byte_pair_sums(self, inputs: Vec, weights: Vec) -> Vec:
+        return pmaddubsw(inputs, weights)
+
+    def nearest_int32(self, x: Vec) -> Vec:
+        return cvtps2dq(x)
+
+    def saturate(self, x: Vec, dtype: DType) -> Vec:
+        lanes = self.target.lanes
+        if dtype.itemsize > 1 or x.width not in (2 * lanes, 4 * lanes):
+            return super().saturate(x, dtype)
+        registers = registers_of(x)
+        halves = [packssdw(a, b) for a, b in zip(registers[::2], registers[1::2], strict=True)]
+        packed = (packsswb if dtype == I8 else packuswb)(halves[0], halves[-1]).bits_as(I32)
+        # Each section of the result now has four bytes from that section of every register.
+        order = (4 * section + at for at in range(len(registers)) for section in range(lanes // 4))
+        return shuffle(packed, order).bits_as(dtype)
+
+    def shuffle_bytes(self, section: Vec, index: Vec) -> Vec:
+        """Goes by an index's low four bits, and gives 0 if its top bit is set."""
+        return pshufb(repeat(section, index.width), index)
+
+    def table_part(self) -> int:
+        return self.target.vector_bytes if vpermi2b.exists_on(self.target) else SECTION
+
+    def look_up_bytes(self, table: Sequence[Vec], index: Vec) -> Vec:
+        if vpermi2b.exists_on(self.target):
+            low, high = (vpermi2b(table[at], index, table[at + 1]) for at in (0, 2))
+            return select(index.bits_as(I8) < 0, high, low)
+        found = [
+            self.shuffle_bytes(low, index) | self.shuffle_bytes(high, index ^ 0x80)
+            for low, high in zip(table[:8], table[8:], strict=True)
+        ]
+        for bit in (4, 5, 6):
+            is_set = (index.bits_as(I16) << 7 - bit).bits_as(I8) < 0
+            found = [select(is_set, b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
+        return found[0]
+
+    def rsqrt_estimate(self, x: Vec) -> Vec:
+        return _by_register(rsqrtps, x)
+
+    def pause(self) -> None:
+        if not self.target.simulates:
+            code().do(code().call_text("llvm.x86.sse2.pause", "void", []))
+
+
+class Avx512(X86):
+    has_float_instructions = True
+
+    def look_up_floats(self, table: Sequence[float], index: Vec) -> Vec:
+        low, high = lanes_of(table[:16], F32), lanes_of(table[16:], F32)
+        return _by_register(lambda x: vpermi2ps(low, x, high), index.bits_as(I32))
+
+    def times_power_of_two(self, x: Vec, n: Vec) -> Vec:
+        return _by_register(vscalefps, x, n)
+
+    def split_exponent(self, x: Vec) -> tuple[Vec, Vec]:
+        scaled = _by_register(vgetmantps, x)
+        before, after = (_by_register(vgetexpps, v) for v in (x, scaled))
+        return scaled, before - after
+
+    def moves_block_quickly(self, destination: Size, source: Size) -> Condition:
+        """`rep movsb` need not read the lines that it overwrites. Older cores can't be relied on
+        for that, and AMD's crawl where the destination is just ahead of the source in a page."""
+        return (destination - source - 1) % _PAGE >= CACHE_LINE - 1
+
+    def move_block(self, destination: Size, source: Size, count: Size) -> None:
+        if self.target.simulates:
+            super().move_block(destination, source, count)
+            return
+        operands = ", ".join(str(as_scalar(x)) for x in (destination, source, count))
+        assembly = '"rep movsb", "={di},={si},={cx},0,1,2,~{memory}"'
+        code().value(f"call {{i64, i64, i64}} asm sideeffect {assembly}({operands})")
+
+
+def _by_register(instruction: Callable[..., Vec], *operands: Vec) -> Vec:
+    """Applies an instruction for whole registers to vectors of any one width."""
+    lanes, width = target().lanes, operands[0].width
+    results = []
+    for start in range(0, width, lanes):
+        count = min(lanes, width - start)
+        whole = instruction(*(repeat(part(x, start, count), lanes) for x in operands))
+        results.append(part(whole, 0, count))
+    return join(results)
 
 
 def _call(name: str, dtype: DType, *operands: Vec) -> Vec:

@@ -1,0 +1,100 @@
+"""The primitives that an instruction set may override, each in code that any target runs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from lanewise.graph import DType
+from lanewise.graph.tensor import F32, I8, I16, I32, U8
+from lanewise.lang import floats
+from lanewise.lang.control import loop
+from lanewise.lang.conversions import clamped_to, convert
+from lanewise.lang.index import Condition, Size
+from lanewise.lang.isa.instructions import Instruction, dot_by_lanes, pick_one_by_one
+from lanewise.lang.memory import Array
+from lanewise.lang.shuffles import join
+from lanewise.lang.targets import Target
+from lanewise.lang.vec import Vec, lanes_of, round_even
+
+#: The bytes within which shuffles are cheapest, however wide the registers are.
+SECTION = 16
+#: By the types of the inputs and the weights, `(total, inputs, weights)` to the new total.
+Dots: TypeAlias = Mapping[tuple[DType, DType], Callable[[Vec, Vec, Vec], Vec]]
+
+
+@dataclass(frozen=True)
+class Portable:
+    target: Target
+
+    #: Whether `byte_pair_sums` and `shuffle_bytes` are one instruction each.
+    sums_byte_pairs: ClassVar[bool] = False
+    #: The time of `add_int16_dot`, in multiply-adds.
+    int16_dot_cost: ClassVar[float] = 2
+    #: Whether `look_up_floats` is one instruction, and scaling and estimates take every float.
+    has_float_instructions: ClassVar[bool] = False
+
+    def instructions(self) -> list[Instruction]:
+        """Those of the class's module that the target has."""
+        defined = vars(inspect.getmodule(type(self))).values()
+        return [x for x in defined if isinstance(x, Instruction) and x.exists_on(self.target)]
+
+    def fused_dots(self) -> Dots:
+        """The integer dot products that multiply and accumulate in one instruction."""
+        return {}
+
+    def add_int16_dot(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
+        """A register of int32 plus the dot product of each lane's two int16."""
+        return total + dot_by_lanes(inputs.bits_as(I16), weights.bits_as(I16), 2)
+
+    def byte_pair_sums(self, inputs: Vec, weights: Vec) -> Vec:
+        """The dot product of each two uint8 with two int8, saturated to int16."""
+        return clamped_to(dot_by_lanes(inputs.bits_as(U8), weights.bits_as(I8), 2), I16)
+
+    def nearest_int32(self, x: Vec) -> Vec:
+        """For one register."""
+        return convert(round_even(x), I32)
+
+    def saturate(self, x: Vec, dtype: DType) -> Vec:
+        return clamped_to(x, dtype)
+
+    def shuffle_bytes(self, section: Vec, index: Vec) -> Vec:
+        """`section[index]` for a register of uint8 below `SECTION`."""
+        return pick_one_by_one(section, index.bits_as(U8))
+
+    def table_part(self) -> int:
+        """How many bytes of its table `look_up_bytes` takes in one vector."""
+        return SECTION
+
+    def look_up_bytes(self, table: Sequence[Vec], index: Vec) -> Vec:
+        """`table[index]` for a register of uint8. The 256 entries come in parts."""
+        return pick_one_by_one(join(table), index)
+
+    def look_up_floats(self, table: Sequence[float], index: Vec) -> Vec:
+        """One of 32 numbers, by the lowest five bits of each lane."""
+        return pick_one_by_one(lanes_of(table, F32), index.bits_as(I32) & 31)
+
+    def times_power_of_two(self, x: Vec, n: Vec) -> Vec:
+        """x·2ⁿ, for whole n from −252 to 254. With float instructions, x·2^⌊n⌋ for any n."""
+        half = n * 0.5 + floats.ROUNDER
+        first = x * floats.power_of_two(half)
+        return first * floats.power_of_two(n - (half - floats.ROUNDER) + floats.ROUNDER)
+
+    def split_exponent(self, x: Vec) -> tuple[Vec, Vec]:
+        return floats.split_exponent(x)
+
+    def rsqrt_estimate(self, x: Vec) -> Vec | None:
+        """1/√x to 11 bits or more, if the target has that. A subnormal may count as 0."""
+        return None
+
+    def moves_block_quickly(self, destination: Size, source: Size) -> Condition:
+        """Whether `move_block` beats a loop of vectors, for a page or more of whole cache lines."""
+        return False
+
+    def move_block(self, destination: Size, source: Size, count: Size) -> None:
+        y, x = (Array.at_address(address, U8, (count,)) for address in (destination, source))
+        for at in loop(count):
+            y[at] = x[at]
+
+    def pause(self) -> None:
+        """Tells the CPU that this thread is spinning."""
