@@ -7,7 +7,7 @@ Monte Carlo arithmetic.
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from tests.generated.onnx.drafting import F16, F32, code_of
 
@@ -21,7 +21,7 @@ _EXACT = {
     *("DepthToSpace", "Dropout", "Expand", "Flatten", "Floor", "Gather", "GatherElements"),
     *("GatherND", "GlobalMaxPool", "Hardmax", "Identity", "If", "Loop", "Max", "MaxPool", "Min"),
     *("Neg", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "ReverseSequence"),
-    *("Round", "Scan", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceInsert"),
+    *("Round", "Scan", "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert"),
     *("Sign", "Slice", "SpaceToDepth", "Split", "SplitToSequence", "Squeeze", "Tile", "TopK"),
     *("Transpose", "Trilu", "Unique", "Unsqueeze", "Where"),
 }
@@ -38,13 +38,13 @@ def disturbed(model, floats):
     """Each run of it has other errors. `floats` are the types of the tensors that may get any."""
     twin = onnx.ModelProto()
     twin.CopyFrom(model)
-    _Disturber(floats).rewrite(twin.graph)
+    _Disturber(floats, model.opset_import[0].version).rewrite(twin.graph)
     return twin
 
 
 class _Disturber:
-    def __init__(self, floats):
-        self._floats, self._count = floats, 0
+    def __init__(self, floats, opset):
+        self._floats, self._opset, self._count = floats, opset, 0
 
     def rewrite(self, graph):
         nodes = [each for node in graph.node for each in self._replacements(node)]
@@ -77,10 +77,23 @@ class _Disturber:
 
     def _noisy(self, operator, x, y, dtype, centre, radius):
         noise, typed = self._name(), self._name()
-        limits = {"low": centre - radius, "high": centre + radius, "seed": float(self._count**2)}
-        yield helper.make_node("RandomUniformLike", [x], [noise], dtype=code_of(F32), **limits)
+        yield from self._noise(x, noise, centre - radius, centre + radius)
         yield helper.make_node("Cast", [noise], [typed], to=code_of(dtype))
         yield helper.make_node(operator, [x, typed], [y])
+
+    def _noise(self, like, noise, low, high):
+        seed = self._count**2
+        if self._opset < 22:
+            limits = {"low": low, "high": high, "seed": float(seed)}
+            yield helper.make_node("RandomUniformLike", [like], [noise], dtype=code_of(F32), **limits)
+            return
+        # The runtime has no generators of later opsets, but a Dropout that trains tosses coins.
+        constants = [np.float32(0.5), np.True_, np.float32(low), np.float32(high)]
+        names, tossed = [self._name() for _ in constants], [self._name(), self._name()]
+        for name, x in zip(names, constants, strict=True):
+            yield helper.make_node("Constant", [], [name], value=numpy_helper.from_array(x))
+        yield helper.make_node("Dropout", [like, *names[:2]], tossed, seed=seed)
+        yield helper.make_node("Where", [tossed[1], *names[2:]], [noise])
 
     def _name(self):
         self._count += 1

@@ -17,7 +17,7 @@ BOOL, I32, I64, F16, F32 = map(np.dtype, ["bool", "int32", "int64", "float16", "
 _SMALL_SIZES = (0, 1, 1, 2, 2, 3, 5)
 _RUNS_IF_OPEN = 4
 #: What these make of sizes is no longer a size.
-_FILLING = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_FILLING = {"ConstantOfShape", "Expand", "If", "Loop", "Range", "Tile"}
 
 
 class UnsuitableError(Exception):

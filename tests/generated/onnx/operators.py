@@ -5,10 +5,10 @@ import numpy as np
 from tests.generated.onnx.drafting import BOOL, I32, I64, UnsuitableError, schema_of
 from tests.generated.onnx.values import drawn
 
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = {
-    f"tensor({name})": np.dtype({"float": "float32"}.get(name, name))
-    for name in ("bool", "float16", "float", "double")
-    + tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+    f"tensor({name})": np.dtype("float32" if name == "float" else name)
+    for name in ("bool", "float16", "float", "double", *_INTEGERS)
 }
 #: For each operator, the function that writes a node of it.
 WRITERS = {}

@@ -122,6 +122,9 @@ def _is_inf(
 
 @translates("Clip")
 def _clip(b: Builder, x: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
+    if x.dtype.kind == "f":  # An absent limit is the largest finite number, and stops infinities.
+        largest = np.finfo(x.dtype).max
+        min, max = min or constant(-largest, x.dtype), max or constant(largest, x.dtype)
     if min is not None and max is not None:
         return b.apply(arithmetic.clip, x, reshape(b, min, ()), reshape(b, max, ()))
     if min is not None:
