@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import shutil
 import signal
 import threading
 import time
@@ -28,7 +29,7 @@ def make_photos(count):
 
 
 def rows_in(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+    return [json.loads(line) for line in Path(path).read_text().splitlines() if line]
 
 
 def test_each_file_gets_a_row_and_bad_ones_are_reported(lanewise):
@@ -66,7 +67,7 @@ def test_a_job_resumes_from_wherever_it_was_cut(lanewise):
     for length in (0, 3, first_row - 1, first_row, len(whole) // 2, len(whole) - 1):
         Path("cut.jsonl").write_bytes(whole[:length])
         tally = lanewise.json(*RUN, "-o", "cut.jsonl")
-        assert tally["resumed"] == whole[:length].count(b"\n") == 20 - tally["done"]
+        assert tally["resumed"] == whole[: length + 1].count(b"\n") == 20 - tally["done"]
         assert Path("cut.jsonl").read_bytes() == whole
 
 
@@ -95,6 +96,55 @@ def test_a_file_of_other_rows_is_left_alone(lanewise):
         before = Path(name).read_bytes()
         assert f"{name}: line 1 is not from this model" in lanewise.error(*RUN, "-o", name)
         assert Path(name).read_bytes() == before
+
+
+def labels_in(path):
+    return [(row["file"], row["classes"][0]["label"]) for row in rows_in(path)]
+
+
+def test_another_file_of_the_same_name_is_not_taken_for_done(lanewise):
+    def run(folder, colour):
+        Path(folder).mkdir(exist_ok=True)
+        shutil.copy(f"{colour}.png", f"{folder}/1.png")
+        return lanewise.json(*RUN[:2], folder, *RUN[3:], "-o", "rows.jsonl")["resumed"]
+
+    days = [("monday", "red"), ("tuesday", "blue"), ("tuesday", "green"), ("moved", "red")]
+    assert [run(*day) for day in days] == [0, 0, 0, 1]
+    assert labels_in("rows.jsonl") == [("1.png", colour) for _, colour in days[:3]]
+
+
+def test_a_file_that_was_bad_is_done_again_once_it_is_mended(lanewise):
+    make_photos(1)
+    Path("photos/late.png").touch()
+    lanewise(*RUN, "-o", "rows.jsonl")
+    shutil.copy("blue.png", "photos/late.png")
+    assert lanewise.json(*RUN, "-o", "rows.jsonl")["done"] == 1
+
+
+def test_other_imported_operators_make_other_rows(lanewise):
+    make_photos(1)
+    for text, done in [("gain = 1", 1), ("gain = 1", 0), ("gain = 2", 1)]:
+        Path("mine.py").write_text(text)
+        assert lanewise.json("--import", "mine.py", *RUN, "-o", "rows.jsonl")["done"] == done
+
+
+def test_a_single_file_adds_its_row_once(lanewise):
+    make_photos(2)
+    lanewise(*RUN, "-o", "rows.jsonl")
+    before = labels_in("rows.jsonl")
+    Path("rows.jsonl").write_bytes(b"\n" + Path("rows.jsonl").read_bytes().rstrip())
+    for _ in range(2):
+        lanewise(*RUN[:2], "blue.png", *RUN[3:], "-o", "rows.jsonl")
+    assert labels_in("rows.jsonl") == [*before, ("blue.png", "blue")]
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_a_single_file_leaves_the_row_of_another_job_alone(lanewise, end):
+    lanewise("run", "colours.tflite", "red.png", "-o", "row.jsonl")
+    Path("row.jsonl").write_bytes(before := Path("row.jsonl").read_bytes().rstrip() + end)
+    other = ("run", "colours.tflite", "red.png", "--bgr", "-o", "row.jsonl")
+    assert "line 1 is not from this model" in lanewise.error(*other)
+    assert Path("row.jsonl").read_bytes() == before
 
 
 def test_bad_jobs(lanewise):

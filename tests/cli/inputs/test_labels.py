@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import lanewise as lw
@@ -22,13 +24,11 @@ SPELLINGS = {
     "padded": rows("  {name}\t"),
     "quoted": rows('"{name}"'),
     "heading": "Label\n" + PLAIN,
-    "comment": "# my classes\n" + PLAIN,
     "one line": '"tench, Tinca tinca",café,Boeing 747,hen',
     "numbered": rows("{i} {name}"),
     "shuffled": rows("{i}  {name}", (2, 0, 3, 1)),
     "colon": rows("{i}:{name}", (3, 2, 1, 0)),
     "from one": rows("{i}. {name}", first=1),
-    "titled": "My classes\n\n" + rows("{i} {name}"),
     "number last": rows("{name} {i}", (1, 0, 3, 2)),
     "tabs": rows("{i}\t{name}", (1, 3, 2, 0)),
     "csv": rows('{i},"{name}"', (1, 3, 2, 0)),
@@ -37,10 +37,7 @@ SPELLINGS = {
     "csv heading": "index,mid,display_name\n" + rows('{i},/m/0{i}x,"{name}"', (3, 0, 1, 2)),
     "csv names first": "Label;Count;ID\n" + rows("{name};7;{i}", (3, 0, 1, 2)),
     "csv without numbers": "wnid,name\n" + rows('n0{i},"{name}"'),
-    "csv unknown heading": "sep=;\nNummer;Bezeichnung;\n" + rows("{i}.0;{name};") + ";;\n",
-    "savetxt": rows("{i:e} {name}"),
-    "no-break spaces": rows("{i} {name}").replace(" ", "\xa0"),
-    "pasted": "```json\n// classes\n[" + items('"{name}"') + "]\n```",
+    "csv unknown heading": "Nummer;Bezeichnung;\n" + rows("{i};{name};") + ";;\n",
     "json list": "[" + items('"{name}"') + "]",
     "json by number": "{" + items('"{i}": "{name}"') + "}",
     "json by name": "{" + items('"{name}": {i}') + "}",
@@ -55,10 +52,20 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_in_every_encoding_gives_the_same_names(spelling, tmp_path):
     path = tmp_path / "labels"
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"):
         for newline in ("\n", "\r\n", "\r"):
             path.write_text(SPELLINGS[spelling], encoding, newline=newline)
             assert read_labels(path).for_classes(4)[0] == NAMES, (encoding, newline)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("café", "cp1252"), ("кот", "cp1251"), ("猫", "gbk")]
+)
+def test_another_encoding_can_be_named(name, encoding, lanewise):
+    Path("colours.txt").write_text(f"{name}\ngreen\nblue", encoding)
+    run = ("run", "colours.tflite", "red.png", "--labels", "colours.txt", "--encoding")
+    assert lanewise.json(*run, encoding)["classes"][0]["label"] == name
+    assert "no encoding 'morse'" in lanewise.error(*run, "morse")
 
 
 @pytest.mark.parametrize(
@@ -73,6 +80,22 @@ def test_every_spelling_in_every_encoding_gives_the_same_names(spelling, tmp_pat
         ("0\n1\n2", ["0", "1", "2"]),
         ("20 km/h\n30 km/h\nstop", ["20 km/h", "30 km/h", "stop"]),
         ("class 1\nclass 2", ["class 1", "class 2"]),
+        *(
+            ("\n".join(names), names)
+            for names in (
+                ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"],
+                ["5 stars", "4 stars", "3 stars", "2 stars", "1 star"],
+                ["0 stars", "1 star"],
+                ["1 Stern", "2 Sterne", "3 Sterne"],
+                ["studio", "1 bedroom", "2 bedrooms"],
+                ["0 km/h", "30 km/h", "50 km/h"],
+                ["level 1", "level 2", "boss 3"],
+                ["# of legs", "1.0 mm", "'tis"],
+            )
+        ),
+        ("2 crane\n0 hen\n1 crane\n3 owl", ["hen", "crane", "crane", "owl"]),
+        ("2 N/A\n0 N/A\n1 cat", ["N/A", "cat", "N/A"]),
+        ("1: star\n0: stars", ["stars", "star"]),
         ("[PAD]\n[UNK]\nthe", ["[PAD]", "[UNK]", "the"]),
         ("name\nage\nplace", ["name", "age", "place"]),
         ("cat\n\ndog", ["cat", None, "dog"]),
@@ -97,6 +120,9 @@ def test_a_detector_counts_from_its_first_real_class(text):
         (b"0,\n1,\n2,\n", "no labels"),
         (b"0,cat\0\n1,dog\n2,fox\n", "not text"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\0", "not text"),
+        ("cat\ncafé\nhen".encode("cp1252"), "line 2 is not text in UTF-8.*--encoding"),
+        ("猫\n狗\n鸟".encode("gbk"), "is not text in UTF-8"),
+        (b"My classes\n0 cat\n1 dog\n2 hen", "line 1 has no number"),
         (b"0 cat\n1 dog\n1 hen", "line 3 makes 1 'hen', but it was 'dog'"),
         (b"0 cat\ndog\n2 hen", "line 2 has no number"),
         (b'["cat", "dog"', "JSON is damaged"),

@@ -4,9 +4,13 @@ import wave
 
 import numpy as np
 import pytest
+import soundfile
 
 import lanewise as lw
 from lanewise.cli.inputs.sounds import decode_sound
+
+#: What follows the coding in an extensible header.
+GUID_END = bytes.fromhex("0000 1000 8000 00aa00389b71")
 
 
 def tone(rate, hertz=440):
@@ -24,7 +28,7 @@ def pcm_file(samples, rate, width=2, channels=1):
 
 def coded_file(body, coding, width, extensible=False, size=None):
     header = struct.pack("<HHIIHH", 0xFFFE if extensible else coding, 1, 8000, 0, width, 8 * width)
-    header += struct.pack("<HHII12x", 22, 8 * width, 4, coding) if extensible else b""
+    header += struct.pack("<HHII", 22, 8 * width, 4, coding) + GUID_END if extensible else b""
     chunks = b"LIST\3\0\0\0odd\0fmt " + struct.pack("<I", len(header)) + header
     return b"RIFF\0\0\0\0WAVE" + chunks + b"data" + struct.pack("<I", size or len(body)) + body
 
@@ -37,6 +41,14 @@ def test_any_rate_width_and_channel_count_gives_the_same_tone(rate, width, chann
     # The ends ring, since the tone starts and stops at once.
     tolerance = 1e-2 if width == 1 else 1e-3
     np.testing.assert_allclose(found[200:-200], tone(16000)[200:-200], atol=tolerance)
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("FLAC", 1e-3), ("OGG", 0.03), ("MP3", 0.03)])
+def test_compressed_files(kind, tolerance):
+    stream = io.BytesIO()
+    soundfile.write(stream, np.stack([tone(44100)] * 2, axis=1), 44100, format=kind)
+    found = decode_sound(stream.getvalue()).at_rate(16000)
+    np.testing.assert_allclose(found[400:-400], tone(16000)[400:-400], atol=tolerance)
 
 
 def test_what_the_new_rate_cannot_hold_does_not_alias():
@@ -69,9 +81,9 @@ def test_telephony_codings(coding, values):
     [
         (pcm_file(tone(8000), 8000)[:1000], "cut short"),
         (pcm_file(np.zeros(0), 8000), "no samples"),
-        (b"RIFF\0\0\0\0WAVE", "no fmt chunk"),
-        (coded_file(b"1234", 0x55, 1), "coding 0x55"),
-        (coded_file(b"1234", 1, 0), "damaged"),
+        (b"RIFF\0\0\0\0WAVE", "can't be decoded"),
+        (coded_file(b"1234", 0x55, 1), "can't be decoded"),
+        (coded_file(b"1234", 1, 0), "can't be decoded"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

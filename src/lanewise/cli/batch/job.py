@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import lanewise as lw
@@ -42,10 +42,15 @@ class Job:
     fixed: dict[str, NDArray]
     preparation: Preparation
     reading: Reading
+    #: The source of each file of `--import`.
+    imported: tuple[bytes, ...] = ()
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with whatever changes the rows, so that a file never mixes those of two jobs."""
+        """Tells one model and its options from another, so that a file never mixes two jobs' rows.
+
+        Results files hold it, so it must stay as it is from release to release.
+        """
         data, beside = self.model.source.stored()
         labels = self.reading.labels and sorted(self.reading.labels.names.items())
         choices = (self.preparation, labels, self.reading.top, self.reading.threshold)
@@ -55,13 +60,22 @@ class Job:
             digest.update(part)
         return digest.hexdigest()[:12]
 
+    def digest(self, *contents: bytes) -> str:
+        """Tells a file from another of its name. It also covers what the fingerprint lacks."""
+        shapes = sorted((name, x.shape) for name, x in self.fixed.items())
+        digest = hashlib.sha256(repr((shapes, self.imported)).encode())
+        for content in contents:
+            digest.update(content)
+        return digest.hexdigest()[:16]
+
     def rows(self, items: list[Item]) -> list[Row]:
         model = self.model.clone()  # A worker's threads must not share a model's state.
         return [self._row(model, item) for item in items]
 
     def _row(self, model: lw.Model, item: Item) -> Row:
+        row = partial(self.row, item.name, self.digest(item.data))
         if item.error:
-            return self.row(item.name, {"error": item.error})
+            return row({"error": item.error})
         feeds = Feeds(model, self.preparation, dict(self.fixed))
         try:
             feeds.add_content(item.data)
@@ -70,12 +84,16 @@ class Job:
         except (lw.ArgumentError, lw.ModelError, lw.OutOfMemoryError) as error:
             if isinstance(error, MissingInputError) and not holds_arrays(item.data):
                 raise  # Only arrays can fill several inputs, so the command lacks one.
-            return self.row(item.name, {"error": str(error)})
+            return row({"error": str(error)})
         # Labels that don't fit are the job's fault and not this file's, so they end the job.
         findings = interpret(outputs, feeds, self.reading)
         assumed = (*feeds.assumed, *filter(None, [findings.assumed]))
-        return self.row(item.name, findings.as_json(outputs), assumed)
+        return row(findings.as_json(outputs), assumed)
 
-    def row(self, name: str, fields: dict[str, Any], assumed: tuple[str, ...] = ()) -> Row:
-        line = json.dumps(finite({"file": name, **fields, "job": self.fingerprint}))
+    def row(
+        self, name: str, digest: str, fields: dict[str, Any], assumed: tuple[str, ...] = ()
+    ) -> Row:
+        line = json.dumps(
+            finite({"file": name, **fields, "job": self.fingerprint, "digest": digest})
+        )
         return Row(name, line.encode() + b"\n", fields.get("error"), assumed)

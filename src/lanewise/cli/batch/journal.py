@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from lanewise.base.errors import ArgumentError
 from lanewise.cli.files import blaming
@@ -29,26 +30,28 @@ class Journal:
     def close(self) -> None:
         self._stream.close()
 
-    def finished(self, fingerprint: str) -> Iterator[str]:
-        """The files that have a row. A last row that a crash cut short is taken away."""
-        whole = 0
+    def finished(self, fingerprint: str) -> Iterator[tuple[str, str | None]]:
+        """The name and digest in each row. A last row that a crash cut short is taken away."""
+        line = b"\n"
         with self._path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
-                if not line.endswith(b"\n") and _ROW_START.startswith(line[: len(_ROW_START)]):
-                    self._stream.truncate(whole)
+                row = _parsed(line)
+                if row.get("job") == fingerprint and "file" in row:
+                    yield str(row["file"]), row.get("digest")
+                elif (
+                    not row
+                    and line[-1:] != b"\n"
+                    and _ROW_START.startswith(line[: len(_ROW_START)])
+                ):
+                    self._stream.truncate(lines.tell() - len(line))
                     return
-                try:
-                    row = json.loads(line)
-                    name, job = str(row["file"]), row["job"]
-                except (ValueError, TypeError, KeyError):
-                    job = None
-                if job != fingerprint:
+                elif line.strip():
                     raise ArgumentError(
                         f"{self._path}: line {number} is not from this model with these options, "
-                        "so the job can't go on from there: delete the file, or name another"
+                        "so no rows can be added to it: delete the file, or name another"
                     )
-                whole += len(line)
-                yield name
+        if not line.endswith(b"\n"):  # As some editors leave it.
+            self.add(b"\n")
 
     def add(self, line: bytes) -> None:
         end = self._stream.seek(0, os.SEEK_END)
@@ -59,3 +62,11 @@ class Journal:
             except BaseException:  # A full disk, or Ctrl-C.
                 self._stream.truncate(end)
                 raise
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return row if isinstance(row, dict) else {}

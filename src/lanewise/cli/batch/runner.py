@@ -5,12 +5,13 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lanewise.base.errors import ArgumentError
 from lanewise.cli.batch.job import Item, Job, Row
 from lanewise.cli.batch.journal import Journal
 from lanewise.cli.batch.worklist import Worklist
-from lanewise.cli.terminal import progress, remark
+from lanewise.cli.terminal import counted, progress, remark
 
 
 @dataclass
@@ -32,8 +33,7 @@ def run_batch(job: Job, sources: Sequence[Path], output: Path | None, dask: str 
         rows = stack.enter_context(closing(_rows(job, worklist.chunks(), dask)))
         journal = stack.enter_context(closing(Journal(output))) if output else None
         if journal:
-            for name in journal.finished(job.fingerprint):
-                worklist.strike(name)
+            _resume(job, journal, worklist)
             tally.resumed = tally.files - len(worklist)
 
         advance = stack.enter_context(progress(tally.files, tally.resumed))
@@ -51,6 +51,26 @@ def run_batch(job: Job, sources: Sequence[Path], output: Path | None, dask: str 
             for note in row.assumed if tally.done == 1 else ():
                 remark(f"assumed: {note}")
     return tally
+
+
+def add_row(job: Job, name: str, digest: str, fields: dict[str, Any], output: Path) -> None:
+    """For a single run, whose row joins those that are there."""
+    with closing(Journal(output)) as journal:
+        if not [x for x in journal.finished(job.fingerprint) if x == (name, digest)]:
+            journal.add(job.row(name, digest, fields).line)
+
+
+def _resume(job: Job, journal: Journal, worklist: Worklist) -> None:
+    """Strikes the files that have a row for what they hold now."""
+    unchecked = 0
+    for name, digest in journal.finished(job.fingerprint):
+        if name in worklist and (digest is None or digest == job.digest(worklist.read(name).data)):
+            worklist.strike(name)
+            unchecked += digest is None
+    if unchecked:
+        remark(
+            f"assumed: no file has changed whose row has no digest ({counted(unchecked, 'row')})"
+        )
 
 
 def _rows(job: Job, chunks: Iterable[list[Item]], dask: str | None) -> Generator[Row, None, None]:

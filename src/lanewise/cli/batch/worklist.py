@@ -38,13 +38,17 @@ class Worklist:
     def __len__(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM files").fetchone()[0])
 
+    def __contains__(self, name: str) -> bool:
+        query = "SELECT 1 FROM files WHERE name = ?"
+        return bool(self._database.execute(query, (os.fsencode(name),)).fetchone())
+
     def strike(self, name: str) -> None:
         self._database.execute("DELETE FROM files WHERE name = ?", (os.fsencode(name),))
 
     def chunks(self) -> Iterator[list[Item]]:
         chunk: list[Item] = []
         for (name,) in self._database.execute("SELECT name FROM files ORDER BY name"):
-            chunk.append(self._read(os.fsdecode(name)))
+            chunk.append(self.read(os.fsdecode(name)))
             if len(chunk) == _MOST_FILES or sum(len(each.data) for each in chunk) > _MOST_BYTES:
                 yield chunk
                 chunk = []
@@ -54,7 +58,7 @@ class Worklist:
     def _name(self, path: str) -> str:
         return path.removeprefix(self._base).replace(os.sep, "/")
 
-    def _read(self, name: str) -> Item:
+    def read(self, name: str) -> Item:
         path = self._base + name
         try:
             mode = os.stat(path).st_mode

@@ -18,7 +18,7 @@ from lanewise.bench.model_race import race_model, race_zoo_model
 from lanewise.bench.operator_race import OPERATOR_PEERS, race_operator
 from lanewise.bench.race import OURS, Conditions, Race
 from lanewise.bench.start_race import USUAL_MODELS, race_zoo_start
-from lanewise.cli.files import writing
+from lanewise.cli.files import check_output, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing, parse_shape
 from lanewise.cli.options import AsJson, Shapes, Target, TimingInputs
@@ -87,6 +87,7 @@ def command(
         suite = None
     if [model, suite, operator].count(None) != 2:
         raise lw.ArgumentError("give one of a MODEL, --suite and --operator")
+    check_output(output, [model, *(inputs or ())], (".json",), b'{\n  "format"')
     mode = int(power_mode) if power_mode and power_mode.isdecimal() else power_mode
     chosen = checked_settings(threads, mode, target)
     target = find_target(chosen.get("target") or settings.current().target).name

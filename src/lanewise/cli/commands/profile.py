@@ -9,7 +9,7 @@ from typer import Option
 
 from lanewise.api.profiling import Profile
 from lanewise.bench.machine import description
-from lanewise.cli.files import writing
+from lanewise.cli.files import check_output, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing
 from lanewise.cli.options import AsJson, ModelPath, Shapes, Target, Threads, TimingInputs
@@ -40,6 +40,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Time each step of a model, beside the limits of this machine."""
+    check_output(html, [model, trace, *(inputs or ())], (".html", ".htm"), b"<!doctype html>")
+    check_output(trace, [model, *(inputs or ())], (".json",), b'{"traceEvents"')
     loaded = one_model_at(model).load(threads=threads, target=target)
     feeds = feeds_for_timing(loaded, inputs or (), shapes or ())
     profile = loaded.profile(feeds.arrays, repeats=repeats)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import lanewise as lw
 from lanewise.cli.batch.job import Job
-from lanewise.cli.batch.runner import run_batch
-from lanewise.cli.files import writing
+from lanewise.cli.batch.runner import add_row, run_batch
+from lanewise.cli.files import check_output, read_bytes, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.feeds import Feeds
 from lanewise.cli.inputs.labels import read_labels
@@ -27,15 +27,20 @@ from lanewise.graph import NDArray
 
 
 def command(
+    context: Context,
     model: ModelPath,
     inputs: Annotated[
         list[str] | None,
         Argument(
             metavar="[INPUT]...",
-            help="A picture, WAV, .npy, .npz or a folder; or NAME=FILE, NAME=NUMBER or NAME=zeros.",
+            help="A picture, sound, .npy, .npz or folder; or NAME=FILE, NAME=NUMBER or NAME=zeros.",
         ),
     ] = None,
     labels: Annotated[Path | None, Option(help="Class names: lines, CSV or JSON.")] = None,
+    encoding: Annotated[
+        str | None,
+        Option(metavar="NAME", help="That of --labels, if it is no UTF: cp1252, gbk, ..."),
+    ] = None,
     top: Annotated[int | None, Option(min=1, help="How many classes or boxes to show.")] = None,
     threshold: Annotated[float, Option(help="The least score of a box or a mask's pixel.")] = 0.5,
     output: Annotated[
@@ -62,30 +67,33 @@ def command(
     suffix = output.suffix.lower() if output else None
     if suffix not in (None, ".npz", ".png", ".jsonl"):
         raise lw.ArgumentError(f"-o is {output}, but must end in .npz, .png or .jsonl")
+    check_output(output, [model, labels, *(inputs or ())])
     preparation = Preparation(
         normalization_from(value_range, mean, std), size_from(size), bgr, rate
     )
-    reading = Reading(read_labels(labels) if labels else None, top, threshold)
+    reading = Reading(read_labels(labels, encoding) if labels else None, top, threshold)
     # A cluster's workers bring their own threads.
     loaded = one_model_at(model).load(threads=threads or (1 if dask else None), target=target)
     feeds = Feeds(loaded, preparation)
     files = feeds.add_named(inputs or ())
-    job = Job(loaded, dict(feeds.arrays), preparation, reading)
+    imported = tuple(read_bytes(Path(x)) for x in context.find_root().params["sources"] or ())
+    job = Job(loaded, dict(feeds.arrays), preparation, reading, imported)
 
     if dask or any(map(Path.is_dir, files)) or len(files) > len(feeds.missing) == 1:
         _run_many(job, files, output, dask, as_json)
         return
 
-    for file in files:
-        feeds.add_file(file)
+    contents = [feeds.add_file(file) for file in files]
     outputs = loaded.run(feeds.complete())
     findings = interpret(outputs, feeds, reading)
-    if output:
+    if output and suffix == ".jsonl":
+        add_row(
+            job, " ".join(inputs or ()), job.digest(*contents), findings.as_json(outputs), output
+        )
+    elif output:
         with writing(output) as stream:
             if suffix == ".npz":
                 _write_arrays(stream, outputs)
-            elif suffix == ".jsonl":
-                stream.write(job.row(" ".join(inputs or ()), findings.as_json(outputs)).line)
             elif feeds.picture is None or findings.kind == "arrays":
                 raise lw.ArgumentError(
                     "only the classes, boxes or mask of a picture can be drawn: write .npz instead"

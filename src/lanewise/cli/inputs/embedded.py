@@ -31,6 +31,8 @@ def embedded_labels(model: lw.Model) -> dict[str, Labels]:
 
 @lru_cache(maxsize=8)
 def _parsed(lines: tuple[str, ...]) -> Labels | None:
+    if any("\ufffd" in line for line in lines):  # It is not in UTF-8.
+        return None
     with suppress(lw.ArgumentError):
         return parse_labels("\n".join(lines), "the model's own list")
     return None

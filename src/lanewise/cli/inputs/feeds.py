@@ -61,10 +61,12 @@ class Feeds:
                     self._add_array(values, info, quietly=True)
         return unnamed
 
-    def add_file(self, path: Path, info: TensorInfo | None = None) -> None:
+    def add_file(self, path: Path, info: TensorInfo | None = None) -> bytes:
+        """Returns what the file holds."""
         data = read_bytes(path)
         with blaming(path):
             self.add_content(data, info)
+        return data
 
     def add_content(self, data: bytes, info: TensorInfo | None = None) -> None:
         """Feeds `info`, by default the first input that is missing. The content tells its kind."""
@@ -73,12 +75,12 @@ class Feeds:
         target = info or self.missing[0]
         if holds_arrays(data):
             self._add_arrays(decode_arrays(data), [info] if info else self.missing)
-        elif sound := decode_sound(data):
-            self._add_sound(sound, target)
         elif picture := decode_picture(data):
             self._add_picture(picture, target)
+        elif sound := decode_sound(data):
+            self._add_sound(sound, target)
         else:
-            raise lw.ArgumentError("it is not a picture, a WAV file, .npy or .npz, or is damaged")
+            raise lw.ArgumentError("it is not a picture, a sound, .npy or .npz, or is damaged")
 
     def complete(self) -> dict[str, NDArray]:
         if missing := self.missing:

@@ -1,10 +1,11 @@
-"""Label files in their many spellings: plain, numbered, CSV and JSON, in any common encoding."""
+"""Label files: plain, numbered, CSV and JSON."""
 
 import ast
 import csv
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.base.errors import ArgumentError
-from lanewise.cli.files import blaming, read_bytes
-from lanewise.cli.terminal import remark
+from lanewise.cli.files import blaming, read_text
 
 _BACKGROUND = {"background", "bg", "???", "dummy"}
+#: What stands for a class that a model never gives.
+_UNUSED = {"???", "n/a", "unused"}
 #: What columns and keys are called, the likeliest first.
 _NAME_TITLES = (
     "displayname", "name", "classname", "labelname", "categoryname", "label", "class", "category",
@@ -25,12 +27,9 @@ _INDEX_TITLES = (
     "index", "idx", "classindex", "labelindex", "id", "classid", "labelid", "categoryid", "number",
     "no",
 )  # fmt: skip
-#: A whole number, also as spreadsheets and `numpy.savetxt` write one.
-_NUMBER = r"(?:\d(?:\.\d+)?[eE]\+0\d|\d{1,9}(?:\.0+)?)"
-#: A comment, the fence around a pasted block, or a spreadsheet's hint or empty row.
-_NO_LABEL = re.compile(r"(#|//) .*|```\w*|sep=.|[,;\t]{2,}")
-_NUMBER_FIRST = re.compile(rf"({_NUMBER})(?:\s*[:=|)]\s*|\.\s+|\s+-\s+|\s+)(\S.*)")
-_NUMBER_LAST = re.compile(rf"(.*\S)(?:\s*[:=]\s*|\s+)({_NUMBER})")
+_NUMBER = "[0-9]{1,9}"
+_NUMBER_FIRST = re.compile(rf"(?P<number>{_NUMBER})(?:(?P<mark>\s*:\s*|\.\s+)|\s+)(?P<name>\S.*)")
+_NUMBER_LAST = re.compile(rf"(?P<name>.*[^\s:])(?P<mark>\s*:)?\s+(?P<number>{_NUMBER})")
 
 #: A line's number in the file, and its text.
 Line = tuple[int, str]
@@ -86,17 +85,16 @@ def _shifted(names: dict[int, str], by: int) -> dict[int, str]:
     return {index + by: name for index, name in names.items() if index + by >= 0}
 
 
-def read_labels(path: Path) -> Labels:
-    data = read_bytes(path)
+def read_labels(path: Path, encoding: str | None = None) -> Labels:
+    text = read_text(path, encoding)
     with blaming(path):
-        return parse_labels(_text(data, path), str(path))
+        return parse_labels(text, str(path))
 
 
 def parse_labels(text: str, origin: str) -> Labels:
-    every = [line.strip() for line in re.split(r"\r*\n|\r", text.replace("\xa0", " "))]
-    lines = [(n, line) for n, line in enumerate(every, 1) if line and not _NO_LABEL.fullmatch(line)]
-    kept = dict(lines)  # The others are blanked, so that an error in JSON has the right line.
-    structure = _structure("\n".join(kept.get(n + 1, "") for n in range(len(every))))
+    every = [line.strip() for line in re.split(r"\r*\n|\r", text)]
+    lines = [(number, line) for number, line in enumerate(every, 1) if line]
+    structure = _structure("\n".join(every))
     if structure is not None:
         labels = Labels(origin, _from_structure(structure))
     else:
@@ -104,18 +102,6 @@ def parse_labels(text: str, origin: str) -> Labels:
     if not any(labels.names.values()):
         raise ArgumentError("it holds no labels")
     return labels
-
-
-def _text(data: bytes, path: Path) -> str:
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:  # As Excel and old Notepad save it.
-        text = data.decode("cp1252", errors="replace")
-        if "\0" not in text:
-            remark(f"assumed: {path} is in Windows-1252: if names look wrong, save it as UTF-8")
-    if "\0" in text:
-        raise ArgumentError("it is not text: give one label on each line, or CSV or JSON")
-    return text.removesuffix("\x1a")  # The end-of-file mark of DOS.
 
 
 def _structure(text: str) -> Any:
@@ -127,7 +113,7 @@ def _structure(text: str) -> Any:
     except (json.JSONDecodeError, RecursionError) as error:
         cause = str(error)
     with suppress(json.JSONDecodeError, RecursionError):
-        return [json.loads(line) for line in text.splitlines() if line.strip()]
+        return [json.loads(line) for line in text.split("\n") if line.strip()]
     failures = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
     with suppress(*failures), warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(text.strip())
@@ -200,7 +186,7 @@ def _numbered(rows: Iterable[tuple[str, Any, str]]) -> dict[int, str]:
     for place, number, name in rows:
         if not _is_number(number):
             raise ArgumentError(f"{place} has no number, though other rows have: {name[:60]!r}")
-        index = int(float(number))
+        index = int(number)
         if names.setdefault(index, name) != name:
             raise ArgumentError(f"{place} makes {index} {name!r}, but it was {names[index]!r}")
     return names
@@ -212,7 +198,7 @@ def _from_lines(lines: Sequence[Line], origin: str) -> Labels:
 
     plain = [_unquoted(line) for _, line in lines]
     if len(plain) == 1:
-        plain = max((_cells(lines[0][1], mark) for mark in ",;\t"), key=len)
+        plain = _cells(lines[0][1], ",")
     by_line = {number - 1: _unquoted(line) for number, line in lines}
     if plain and _title(plain[0]) in _NAME_TITLES:  # A heading, unless the count needs it.
         return Labels(origin, dict(enumerate(plain[1:])), by_line)
@@ -220,8 +206,9 @@ def _from_lines(lines: Sequence[Line], origin: str) -> Labels:
 
 
 def _unquoted(text: str) -> str:
-    match = re.fullmatch(r"""(["'])(.*)\1,?""", text)
-    return match[2].replace('""', '"').strip() if match else text
+    """As a spreadsheet writes a single column."""
+    match = re.fullmatch(r'"((?:[^"]|"")*)"', text)
+    return match[1].replace('""', '"').strip() if match else text
 
 
 def _cells(line: str, mark: str) -> list[str]:
@@ -234,18 +221,18 @@ def _cells(line: str, mark: str) -> list[str]:
 
 def _from_table(lines: Sequence[Line]) -> dict[int, str] | None:
     """CSV with a heading or a column of numbers. Commas alone don't tell: `tench, Tinca tinca`."""
-    for mark in "\t;,|":
+    for mark in "\t;,":
         rows = [(number, cells) for number, line in lines if any(cells := _cells(line, mark))]
         if 2 * sum(len(cells) > 1 for _, cells in rows) <= len(rows):
             continue
-        for position, (_, cells) in enumerate(rows[:10]):
-            columns = {title: column for column, title in enumerate(cells)}
-            name, index = _pick(columns, _NAME_TITLES), _pick(columns, _INDEX_TITLES)
-            if name is not None and len(cells) > 1 and not any(map(_is_number, cells)):
-                return _from_columns(rows[position + 1 :], name, index, mark, len(cells))
+        heading = rows[0][1]
+        columns = {title: column for column, title in enumerate(heading)}
+        name, index = _pick(columns, _NAME_TITLES), _pick(columns, _INDEX_TITLES)
+        if name is not None and len(heading) > 1 and not any(map(_is_number, heading)):
+            return _from_columns(rows[1:], name, index, mark, len(heading))
         index = _number_column(rows)
         if index is not None:
-            first = next(i for i, (_, cells) in enumerate(rows) if _is_number(_cell(cells, index)))
+            first = 0 if _is_number(_cell(heading, index)) else 1
             width = min(len([*filter(None, cells)]) for _, cells in rows[first:])
             name = max(width, 2) - 1 if index == 0 else 0
             return _from_columns(rows[first:], name, index, mark, max(width, 2))
@@ -284,17 +271,31 @@ def _from_columns(
 
 
 def _from_numbered_lines(lines: Sequence[Line]) -> dict[int, str] | None:
-    """`3 cat`, `3: cat` or `cat 3`, in any order, perhaps below a title."""
+    """`3 cat`, `3: cat`, `3. cat` or `cat 3`, in any order."""
     matches = [_NUMBER_FIRST.fullmatch(_unquoted(line)) for _, line in lines]
-    if 2 * sum(map(bool, matches)) > len(lines):
-        numbers = [int(float(match[1])) for match in matches if match]
-        if min(numbers) <= 1:  # Else they are part of the names, as in `20 km/h`.
-            start = next(i for i, match in enumerate(matches) if match)
-            return _numbered(
-                (f"line {number}", match and match[1], _unquoted(match[2] if match else line))
-                for (number, line), match in zip(lines[start:], matches[start:], strict=True)
+    found = [*filter(None, matches)]
+    if 2 * len(found) > len(lines) and _are_indices(found):
+        return _numbered(
+            (
+                f"line {number}",
+                match and match["number"],
+                _unquoted(match["name"] if match else line),
             )
-    endings = [match for _, line in lines if (match := _NUMBER_LAST.fullmatch(line))]
-    names = {int(float(match[2])): _unquoted(match[1].rstrip(":= ")) for match in endings}
+            for (number, line), match in zip(lines, matches, strict=True)
+        )
+    found = [match for _, line in lines if (match := _NUMBER_LAST.fullmatch(line))]
+    names = {int(match["number"]): _unquoted(match["name"]) for match in found}
     is_whole = sorted(names) in ([*range(len(lines))], [*range(1, len(lines) + 1)])
-    return names if is_whole and len(set(names.values())) > 1 else None
+    return names if len(lines) > 1 and is_whole and _are_indices(found) else None
+
+
+def _are_indices(matches: Sequence[re.Match[str]]) -> bool:
+    """Else the numbers belong to the names, as in `20 km/h`, `5 stars` and `level 2`.
+
+    Indices start at 0 or 1, and what they stand beside mostly differs.
+    """
+    if min(int(match["number"]) for match in matches) > 1:
+        return False
+    stems = Counter(match["name"].lower().removesuffix("s") for match in matches)
+    repeated = sum(n for stem, n in stems.items() if n > 1 and stem not in _UNUSED)
+    return any(match["mark"] for match in matches) or 2 * repeated <= len(matches)
