@@ -25,7 +25,7 @@ from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement, Pad
 from lanewise.ops.normalization import Norm, Normalize
 from lanewise.ops.pooling import AveragePool, MaxPool
-from lanewise.ops.reduction import ArgExtreme, identity, reduce
+from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Reduce, identity, reduce
 from lanewise.ops.resize import Resize
 from lanewise.ops.rounding import is_nan
 from lanewise.ops.softmax import QuantizedSoftmax, Softmax
@@ -48,7 +48,8 @@ def simplified(graph: Graph) -> Graph:
             return None
         spell = _SPELLINGS.get(type(node.op))
         return (
-            _widened(b, node)
+            _cast_first(b, node)
+            or _widened(b, node)
             or _flattened(b, node)
             or (spell(b, node.op, *node.inputs) if spell else spelled_function(b, node))
         )
@@ -62,6 +63,13 @@ def _is_plain_softmax(node: Node) -> bool:
     if not isinstance(node.op, QuantizedSoftmax):
         return False
     return node.op.axis == node.output.rank - 1 and node.inputs[1].data is not None
+
+
+def _cast_first(b: Builder, node: Node) -> Tensor | None:
+    op = node.op
+    if not isinstance(op, Reduce | CumulativeSum) or op.dtype is None:
+        return None
+    return b.apply(replace(op, dtype=None), cast(b, node.inputs[0], op.dtype))
 
 
 def _widened(b: Builder, node: Node) -> Tensor | None:
