@@ -55,6 +55,21 @@ def ring(w):
     return box
 
 
+def matched(box):
+    match box:
+        case Slots(found):
+            return found
+
+
+def by_import(box):
+    from tests.tracing.test_snapshots import Reader as Imported
+
+    return Imported(box).found
+
+
+dispatched = functools.singledispatch(lambda box: None)
+dispatched.register(Box, lambda box: box.w)
+
 #: How an argument comes to hold an array, and how a function gets at it.
 HOLDERS = {
     "attribute": (lambda w: Box(w=w), lambda box: box.w),
@@ -74,6 +89,10 @@ HOLDERS = {
     "getattr": (lambda w: Box(w0=w), lambda box: getattr(box, f"w{len([])}")),
     "attrgetter": (lambda w: Box(w=w), lambda box: operator.attrgetter("w")(box)),
     "constructor": (lambda w: Box(w=w), lambda box: Reader(box).found),
+    "match": (Slots, matched),
+    "import": (lambda w: Box(w=w), by_import),
+    "dispatch": (lambda w: Box(w=w), dispatched),
+    "key": (lambda w: {Box(w=w): 1}, lambda keyed: next(iter(keyed)).w),
     "callable": (lambda w: Box(w=w), lambda call: call(1)),
     "method": (lambda w: Box(w=w).weights, lambda call: call()),
     "builtin method": (lambda w: w.copy, lambda call: call()),

@@ -63,7 +63,7 @@ class Operator:
             return record(self._build, *operands, typing=self._typing)
         arrays, (scope, machine) = self._typing(operands), in_force()
         forms = [None if x is None else (x.shape, x.dtype) for x in arrays]
-        key = (scope, *types, *forms)
+        key: tuple[Any, ...] = (scope, *types, *forms)
         sized, repeat = self._calls.get(
             key, lambda: self._with_repeat(arrays, types, scope, machine)
         )

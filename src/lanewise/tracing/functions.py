@@ -55,7 +55,8 @@ class Nest:
         return getattr(self.kind, "_make", self.kind)(items)
 
     def constants(self) -> list[Any]:
-        return [x for part in self.parts for x in part.constants()] if self.kind else [self.value]
+        inner = [x for part in self.parts for x in part.constants()]
+        return [*self.keys, *inner] if self.kind else [self.value]
 
     def names(self, own: str) -> list[str]:
         """A name for each array: its key in a dict, or else its position after `own`."""

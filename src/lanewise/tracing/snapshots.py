@@ -7,6 +7,7 @@ that its code names, so the others may change freely.
 from __future__ import annotations
 
 import contextlib
+import dis
 import gc
 import io
 import pickle
@@ -15,7 +16,7 @@ import sys
 import types
 import weakref
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from functools import cached_property, lru_cache, partial, partialmethod
 from typing import Any
 
@@ -28,14 +29,14 @@ from lanewise.tracing.traced import Traced
 _ATOMS = frozenset((types.NoneType, types.EllipsisType, bool, int, str, bytes, range))
 _NUMBERS = (float, complex, np.generic)
 _MAPPINGS = (dict, types.MappingProxyType, UserDict, ChainMap)
-_SEQUENCES = (tuple, list, set, frozenset, deque, UserList, MappingView)
+_SEQUENCES = (tuple, list, set, frozenset, deque, UserList, KeysView, ValuesView, ItemsView)
 _METHODS = (types.FunctionType, staticmethod, classmethod, property, cached_property, partialmethod)
 #: These use what they hold without naming it.
 _WRAPPERS = (*_METHODS, types.CellType, types.MethodType, types.BuiltinMethodType, partial, slice)
-#: Code that names one of these may reach any attribute.
+#: Code with one of these names or instructions may reach any attribute.
 _REFLECTION = frozenset((
     "getattr", "setattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller",
-    "asdict", "astuple", "getmembers", "eval", "exec",
+    "asdict", "astuple", "getmembers", "eval", "exec", "IMPORT_NAME", "MATCH_CLASS",
 ))  # fmt: skip
 #: These name every attribute, and computing with an instance runs none of them.
 _BOOKKEEPING = ("__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__setstate__")
@@ -156,7 +157,8 @@ class _Walk:
     def _captured(self, function: types.FunctionType) -> list[Any]:
         attributes = self._named(vars(function))
         if _is_library(function.__globals__.get("__name__")):
-            return attributes
+            # A decorator's wrapper may lead to further code, as that of `singledispatch` does.
+            return [*attributes, function.__closure__ if self._enters_methods else None]
         used = [function.__globals__.get(name) for name in _names_in(function.__code__)]
         own = function.__closure__, function.__defaults__, function.__kwdefaults__
         return [*attributes, *own, *used]
@@ -193,9 +195,9 @@ def _names_in_reach(roots: Sequence[Any]) -> frozenset[str]:
 
 @lru_cache(256)
 def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    """Its strings too, for the sake of an `attrgetter`, say."""
+    instructions = {x.opname for x in dis.get_instructions(code)} & _REFLECTION
     inner = [name for x in code.co_consts if type(x) is types.CodeType for name in _names_in(x)]
-    return (*code.co_names, *(x for x in code.co_consts if type(x) is str), *inner)
+    return (*code.co_names, *instructions, *inner)
 
 
 def _is_library(module: object) -> bool:
