@@ -28,6 +28,9 @@ class Setup:
     python: str
     requirements: tuple[str, ...] = ()
     pytest_options: tuple[str, ...] = ()
+    python_options: tuple[str, ...] = ()
+    #: Peers that have no wheel there. The tests that need them are skipped.
+    without: tuple[str, ...] = ()
 
 
 def oldest(*names):
@@ -39,7 +42,9 @@ def oldest(*names):
 
 SETUPS = {
     "oldest": Setup("3.11", oldest("llvmlite", "numpy")),
-    "newest": Setup("3.13"),
+    "newest": Setup("3.14+gil"),
+    # OpenVINO would turn the GIL back on for all the tests that follow its import.
+    "free-threaded": Setup("3.14t", python_options=("-X", "gil=0"), without=("ai-edge-litert",)),
     "neighbours": Setup("3.11", ("numba", "torch"), ("-p", "tests.neighbours")),
 }
 
@@ -51,7 +56,8 @@ def prepared(setup, folder):
         subprocess.run(["uv", "venv", "--quiet", "--python", setup.python, folder], check=True)
     install = ["uv", "pip", "install", "--quiet", "--upgrade", "--python", python]
     wanted = ["--editable", f"{ROOT}[test]", *setup.requirements]
-    subprocess.run([*install, *wanted], check=True)
+    (excluded := folder / "excluded.txt").write_text("\n".join(setup.without))
+    subprocess.run([*install, "--excludes", excluded, *wanted], check=True)
     return python
 
 
@@ -67,8 +73,9 @@ def main():
         python = prepared(setup, arguments.folder.resolve() / name)
         print(f"{name}: ", end="", flush=True)
         subprocess.run([python, "-c", _VERSIONS], check=True)
-        options = ["-q", *setup.pytest_options, *arguments.pytest_arguments]
-        if subprocess.run([python, "-m", "pytest", *options], cwd=ROOT).returncode:
+        options = ["-q", "-ra", *setup.pytest_options, *arguments.pytest_arguments]
+        pytest = [python, *setup.python_options, "-m", "pytest"]
+        if subprocess.run([*pytest, *options], cwd=ROOT).returncode:
             failed.append(name)
     return f"the tests failed in: {', '.join(failed)}" if failed else 0
 
