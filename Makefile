@@ -2,9 +2,10 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -q -ra
+PYTEST_OPTIONS := --numprocesses=auto --maxprocesses=8 --dist=worksteal -q -ra
+PYTEST := $(BIN)/python -m pytest $(PYTEST_OPTIONS)
 
-.PHONY: demo test test-slow test-arm lint check clean
+.PHONY: demo test test-slow test-arm test-windows lint check clean
 
 # Draws a face mesh into face_mesh.png. `make demo PHOTO=me.jpg` uses your own photo.
 demo: .venv/installed
@@ -21,6 +22,11 @@ test-arm: .venv/installed-test
 	$(BIN)/python scripts/inner_loops.py
 	$(BIN)/python scripts/arm_python.py
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -q -ra tests/arm/on_qemu.py
+
+# On Debian or Ubuntu for x86-64, with micromamba. Wine and a Windows Python go into the user's cache.
+test-windows: .venv/installed-test
+	$(BIN)/python scripts/windows_python.py -m pytest $(PYTEST_OPTIONS) \
+		tests/ops tests/native tests/windows/on_wine.py
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check
