@@ -26,7 +26,7 @@ def spoiled(x, where, value=np.nan):
     [
         "t = Where(earlier, s, fill) masked = Where(kept, t, fill)",
         "t = Where(earlier, s, fill) bias = Where(kept, zero, fill) masked = Add(t, bias)",
-        "bias = Where(earlier, zero, fill) t = Add(s, bias) n = Not(kept) masked = Where(n, fill, t)",
+        "b = Where(earlier, zero, fill) t = Add(s, b) n = Not(kept) masked = Where(n, fill, t)",
     ],
 )
 def test_spelled_out_masks_keep_their_meaning(masking, fill):

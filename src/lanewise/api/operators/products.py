@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
 from lanewise.api.eager import Operator, operators
@@ -11,7 +10,6 @@ from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Tensor
 from lanewise.ops import shapes
 from lanewise.ops.activations import relu as rectify
-from lanewise.ops.arithmetic import Where
 from lanewise.ops.attention import Attention
 from lanewise.ops.matmul import MatMul
 from lanewise.tracing import spellings
@@ -91,7 +89,8 @@ def attention(
     q is (…, queries, depth), k is (…, keys, depth) and v is (…, keys, width), where the leading
     axes broadcast. `scale` is 1/√depth by default. The mask broadcasts to (…, queries, keys): a
     float one is added, and a bool one hides keys where it is false. With `causal`, query i sees
-    keys 0 to i. A query that sees no key gives NaN.
+    keys 0 to i. A hidden key has no effect, whatever it and its value hold. A query that sees no
+    key gives NaN.
 
     >>> q = k = np.zeros((2, 4), np.float32)
     >>> lw.attention(q, k, np.float32([[2], [4]]), causal=True).tolist()
@@ -111,8 +110,6 @@ def _build_attention(
     scale: float | None,
     causal: bool,
 ) -> Tensor:
-    if mask is not None and mask.dtype.kind == "b" and q.dtype.kind == "f":
-        mask = b.apply(Where(), mask, np.zeros((), q.dtype), np.full((), -np.inf, q.dtype))
     if scale is None:
         scale = 1 / math.sqrt(max(int(q.shape[-1]), 1)) if q.rank else 1
     return b.apply(Attention(scale, causal), q, k, v, *([] if mask is None else [mask]))
