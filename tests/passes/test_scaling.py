@@ -48,13 +48,13 @@ def test_steps_after_a_layer_fold_into_it(name):
     assert steps_after(fold_scales, build) == [name]
 
 
-@pytest.mark.parametrize(("padding", "left"), [(0, []), (1, ["multiply", "add"])])
-def test_a_shift_before_a_convolution_does_not_pass_padding(padding, left):
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_scale_before_a_convolution_folds_and_a_shift_stays(padding):
     def build(b, x):
         y = b.apply(divide, b.apply(add, b.apply(multiply, x, floats(6)), floats(6)), floats(6))
         return b.apply(Conv((Window(3, before=padding),), groups=2), y, floats(4, 3, 3))
 
-    assert steps_after(fold_scales, build) == [*left, "conv"]
+    assert steps_after(fold_scales, build) == ["multiply", "add", "conv"]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,7 @@ def test_a_shift_before_a_convolution_does_not_pass_padding(padding, left):
         lambda b, y: b.apply(multiply, y, np.inf),
         lambda b, y: b.apply(subtract, 1, y),
         lambda b, y: b.apply(divide, y, 0),
+        lambda b, y: b.apply(multiply, y, 0),
         lambda b, y: b.apply(add, y, floats(1, 1, 1, 4)),
     ],
 )

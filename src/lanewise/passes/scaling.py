@@ -1,23 +1,29 @@
-"""Folds constant scales and shifts, such as batch norm, into the weights and bias beside them."""
+"""Folds constant scales and shifts, such as batch norm, into the weights and bias beside them.
+
+A shift before a layer stays where it is. It may take an offset of any size out of the input, and in
+the bias it would cancel only after the products had been rounded to that size.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.graph import Graph, NDArray, Node, Tensor
-from lanewise.graph.tensor import F32, F64
+from lanewise.graph.tensor import F32, F64, U32
 from lanewise.ops.arithmetic import add, divide, multiply, subtract
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
-from lanewise.passes.layers import has_constant_weights, is_padded, parameters
+from lanewise.passes.layers import has_constant_weights, parameters
 from lanewise.passes.rewriting import Rewriter, rewrite
 
-#: Past this, scaled weights or their products could leave the range of normal floats.
+#: Past this, the products of scaled weights could leave the range of floats.
 _WIDEST_SCALE = 2.0**30
+#: The bits of a float32 after its first eight significant ones.
+_LOW_BITS = 0xFFFF
 
 
 class _Step(NamedTuple):
-    """`x · scale + shift`, where each is None or has a value for each channel of `x`."""
+    """`x · scale + shift`, where one is None and the other has a value for each channel of `x`."""
 
     x: Tensor
     scale: NDArray | None
@@ -27,12 +33,11 @@ class _Step(NamedTuple):
 def fold_scales(graph: Graph) -> Graph:
     def rule(b: Rewriter, node: Node) -> Tensor | None:
         if isinstance(node.op, Conv) and has_constant_weights(node):
-            return _with_steps_before(b, node.op, node)
+            return _with_scales_before(b, node.op, node)
         step = _as_step(node)
         layer = step and b.has_one_reader(step.x) and b.producer(step.x)
         if not step or not layer or not has_constant_weights(layer):
             return None
-        b.absorb(layer)
         return _with_step_after(b, layer, step)
 
     return rewrite(graph, rule)
@@ -54,24 +59,47 @@ def _as_step(node: Node | None) -> _Step | None:
         return None
     if node.op in (add, subtract):
         return _Step(x, None, values if node.op is add else -values)
-    if node.op is multiply:
-        return _Step(x, values, None)
-    return _Step(x, 1 / values, None) if (abs(values) > 1 / _WIDEST_SCALE).all() else None
+    if not (abs(values) > 1 / _WIDEST_SCALE).all():
+        return None
+    return _Step(x, values if node.op is multiply else 1 / values, None)
 
 
-def _with_step_after(b: Rewriter, layer: Node, step: _Step) -> Tensor:
+def _scaled(values: NDArray, scale: NDArray) -> NDArray | None:
+    """None if a product would overflow, or lose digits to underflow."""
+    try:
+        with np.errstate(over="raise", under="raise"):
+            return np.asarray(values * scale.astype(F32))
+    except FloatingPointError:
+        return None
+
+
+def _scaled_weights(weights: NDArray, scale: NDArray) -> NDArray | None:
+    """Weights such as 1, −2 and 0.25 count, select or take differences without rounding, and a
+    model may rely on that. They stay unless the scale leaves them as short."""
+
+    def are_short(values: NDArray) -> bool:
+        return not any((x.view(U32) & _LOW_BITS).any() for x in (values[:1], values))
+
+    scaled = _scaled(weights, scale)
+    return None if scaled is None or (are_short(weights) and not are_short(scaled)) else scaled
+
+
+def _with_step_after(b: Rewriter, layer: Node, step: _Step) -> Tensor | None:
     weights, bias = parameters(layer)
     if step.scale is None:
+        b.absorb(layer)
         return b.apply(layer.op, *layer.inputs[:2], np.asarray(bias + step.shift, F32))
     trailing = 0 if isinstance(layer.op, MatMul) else weights.ndim - 1
-    weights = weights * step.scale.astype(F32).reshape(-1, *[1] * trailing)
-    biases = [np.asarray(bias * step.scale, F32)] if len(layer.inputs) > 2 else []
-    return b.apply(layer.op, layer.inputs[0], weights, *biases)
+    new_weights = _scaled_weights(weights, step.scale.reshape(-1, *[1] * trailing))
+    new_bias = _scaled(bias, step.scale)
+    if new_weights is None or new_bias is None:
+        return None
+    b.absorb(layer)
+    return b.apply(layer.op, layer.inputs[0], new_weights, *[new_bias] * (len(layer.inputs) > 2))
 
 
-def _with_steps_before(b: Rewriter, conv: Conv, node: Node) -> Tensor | None:
-    """A shift can't pass padding, which would have to be shifted too."""
-    x, (weights, bias) = node.inputs[0], parameters(node)
+def _with_scales_before(b: Rewriter, conv: Conv, node: Node) -> Tensor | None:
+    x, (weights, _) = node.inputs[0], parameters(node)
 
     def by_filter(values: NDArray) -> NDArray:
         rows = np.repeat(values.reshape(conv.groups, -1), len(weights) // conv.groups, 0)
@@ -79,12 +107,10 @@ def _with_steps_before(b: Rewriter, conv: Conv, node: Node) -> Tensor | None:
 
     while weights.size and b.has_one_reader(x) and (earlier := b.producer(x)):
         step = _as_step(earlier)
-        if step is None or (step.shift is not None and is_padded(node)):
+        if step is None or step.scale is None:
             break
-        if step.shift is not None:
-            bias = bias + (weights * by_filter(step.shift)).reshape(len(weights), -1).sum(1)
-        if step.scale is not None:
-            weights = weights * by_filter(step.scale.astype(F32))
-        x = step.x
+        if (scaled := _scaled_weights(weights, by_filter(step.scale))) is None:
+            break
+        x, weights = step.x, scaled
         b.absorb(earlier)
-    return None if x is node.inputs[0] else b.apply(conv, x, weights, bias.astype(F32))
+    return None if x is node.inputs[0] else b.apply(conv, x, weights, *node.inputs[2:])
