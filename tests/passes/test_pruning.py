@@ -37,10 +37,9 @@ def expanded(b, x, channels=slice(20, None), value=0.0):
     return b.apply(POINT, x, dead(noise(64, 1, 1, 8), channels, value=value), noise(64))
 
 
-@pytest.mark.parametrize("value", [0.0, 1e-30])
-def test_a_constant_channel_moves_into_the_next_bias(value):
+def test_a_constant_channel_moves_into_the_next_bias():
     def build(b, x):
-        y = b.apply(leaky_relu, expanded(b, x, value=value), noise(1, 64))
+        y = b.apply(leaky_relu, expanded(b, x), noise(1, 64))
         return b.apply(POINT, b.apply(multiply, y, b.apply(sigmoid, y)), noise(5, 1, 1, 64))
 
     assert widths_after_pruning(build) == [32, 5]
@@ -89,7 +88,7 @@ def test_channels_that_are_seen_elsewhere_stay(other_use):
 
 def test_small_weights_are_not_dead_ones():
     def build(b, x):
-        large = dead(noise(5, 1, 1, 64), slice(20, None), axis=-1, value=1e12)
-        return b.apply(POINT, expanded(b, x, value=1e-12), large)
+        large = dead(noise(5, 1, 1, 64), slice(20, None), axis=-1, value=1e30)
+        return b.apply(POINT, expanded(b, x, value=1e-30), large)
 
     assert widths_after_pruning(build) == [64, 5]

@@ -1,12 +1,15 @@
 """The passes, in their order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from lanewise.base.settings import dump
 from lanewise.graph import Graph
 from lanewise.graph.text import as_text
 from lanewise.passes.attention import find_attention
 from lanewise.passes.bodies import optimise_bodies
+from lanewise.passes.flushing import flush_tiny_weights
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.fusion import fuse
 from lanewise.passes.gelu import find_gelu
@@ -23,7 +26,9 @@ from lanewise.passes.resampling import convolve_fewer_pixels
 from lanewise.passes.scaling import fold_scales
 from lanewise.passes.slicing import slice_early
 
-PASSES: tuple[Callable[[Graph], Graph], ...] = (
+Pass: TypeAlias = Callable[[Graph], Graph]
+
+_EARLY: tuple[Pass, ...] = (
     # These look for what exporters write, so they come before anything that moves it.
     find_norms,
     find_gelu,
@@ -38,17 +43,19 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     fold_constants,
     fold_scales,
     absorb_padding,
-    prune_channels,
-    convolve_fewer_pixels,
-    slice_early,
-    fuse,
 )
+_LATE: tuple[Pass, ...] = (prune_channels, convolve_fewer_pixels, slice_early, fuse)
 
 
 def optimise(graph: Graph) -> Graph:
     graph = optimise_bodies(graph, optimise)
     _dump("00_built", graph)
-    for number, run in enumerate(PASSES, 1):
+    finish = partial(_run, _LATE, 1 + len(_EARLY))
+    return flush_tiny_weights(_run(_EARLY, 1, graph), finish)
+
+
+def _run(passes: Sequence[Pass], first_number: int, graph: Graph) -> Graph:
+    for number, run in enumerate(passes, first_number):
         graph = run(graph)
         _dump(f"{number:02}_{run.__name__}", graph)
     return graph

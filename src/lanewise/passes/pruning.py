@@ -16,9 +16,6 @@ from lanewise.ops.reduction import Reduce
 from lanewise.passes.layers import has_constant_weights, is_padded, parameters
 from lanewise.passes.rewriting import Rewriter, rewrite
 
-#: Weight decay leaves a dead channel's weights near 1e-30, not at 0. For this share of a layer's
-#: largest weight to show in a float32 sum, its inputs would have to differ by a factor of 1e20.
-_NEGLIGIBLE = 2.0**-90
 #: Channels are kept in whole vectors of the widest target.
 _GRAIN = 16
 
@@ -59,7 +56,8 @@ def _mixes_channels(node: Node) -> bool:
         is_dense = node.op.groups == 1
     else:
         is_dense = isinstance(node.op, MatMul) and node.inputs[1].rank == 2
-    return is_dense and has_constant_weights(node) and node.inputs[1].size != 0
+    is_layer = is_dense and has_constant_weights(node) and node.inputs[1].size != 0
+    return is_layer and bool(np.isfinite(parameters(node)[0]).all())
 
 
 def _filters(layer: Node) -> tuple[NDArray, NDArray]:
@@ -69,18 +67,13 @@ def _filters(layer: Node) -> tuple[NDArray, NDArray]:
     return weights.reshape(len(weights), -1, weights.shape[-1]), bias
 
 
-def _is_negligible(filters: NDArray, axes: tuple[int, int]) -> NDArray:
-    peaks = np.maximum(filters.max(axes), -filters.min(axes))
-    return np.asarray((peaks <= peaks.max() * _NEGLIGIBLE) & np.isfinite(peaks.max()))
-
-
 def _cuts_after(
     layer: Node, readers: dict[Tensor, list[Node]], results: frozenset[Tensor]
 ) -> dict[Tensor, _Cut]:
     """For the tensors that carry the layer's channels up to the next layers that mix them."""
     filters, bias = _filters(layer)
     # For each channel, the value that it always has, or NaN.
-    levels = {layer.output: np.where(_is_negligible(filters, (1, 2)), bias, np.nan)}
+    levels = {layer.output: np.where(filters.any((1, 2)), np.nan, bias)}
     needed = np.zeros(len(bias), bool)
     waiting = [layer.output]
     for tensor in waiting:
@@ -88,8 +81,8 @@ def _cuts_after(
             return {}
         for node in readers[tensor]:
             if _mixes_channels(node):
-                unread = _is_negligible(_filters(node)[0], (0, 1))
-                needed |= ~unread & np.isnan(_under_windows(node, levels[tensor]))
+                is_read = _filters(node)[0].any((0, 1))
+                needed |= is_read & np.isnan(_under_windows(node, levels[tensor]))
             elif node.outputs[0] not in levels and all(
                 x in levels or x.data is not None for x in node.inputs
             ):
@@ -123,13 +116,13 @@ def _levels_after(node: Node, levels: dict[Tensor, NDArray]) -> NDArray | None:
             return None
         operands = [constants[c].ravel() if c in constants else levels[c] for c in node.inputs]
         with np.errstate(all="ignore"):
-            result = op.reference(*operands)
+            result = op.reference(*operands).astype(F32)
         varies = np.isnan(sum(levels[each] for each in node.inputs if each in levels))
         return np.where(varies | np.isinf(result), np.nan, result)
     if isinstance(op, Conv) and op.groups == channels == x.shape[-1] and has_constant_weights(node):
         filters, bias = _filters(node)
         sums = _under_windows(node, levels[x]) * filters.sum((1, 2), float)
-        return np.asarray(bias + np.where(_is_negligible(filters, (1, 2)), 0, sums))
+        return np.asarray(bias + np.where(filters.any((1, 2)), sums, 0))
     is_mean = isinstance(op, Reduce) and op.kind == "mean" and x.rank - 1 not in op.axes
     return levels[x] if is_mean or isinstance(op, Reshape) else None
 
