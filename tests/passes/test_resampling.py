@@ -57,6 +57,7 @@ def test_each_enlarged_part_of_joined_channels_is_convolved_apart():
         (AveragePool(PADDED), 2),
         (Reduce("mean", (1, 2)), 1),
         (AveragePool(PADDED, ((1, 1),) * 2), 4),  # Zeros that count would thin out the bias.
+        (AveragePool((Window(2, 4, before=2),) * 2), 4),  # So would a window without pixels.
         (Reduce("mean", (2, 3)), 4),
         (Reduce("sum", (1, 2)), 4),
         (MaxPool(PADDED), 4),

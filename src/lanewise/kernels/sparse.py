@@ -57,9 +57,11 @@ def sparse_product(
     part_size: int,
 ) -> None:
     """x is (…, pixels, depth) and y (…, pixels, channels). An item is a part of the channels of a
-    strip. `inputs` and `sums` are the thread's own (slice, strip) and (channels, strip)."""
+    strip. `inputs` and `sums` are the thread's own (slice + 1, strip) and (channels, strip)."""
     *rows, width, channels = y.shape
-    slice_size, strip_size = inputs.shape
+    slice_size, strip_size = inputs.shape[0] - 1, inputs.shape[1]
+    for lanes in inputs.vectors():
+        inputs[slice_size, lanes] = 0
     for strip, parts in work.runs(ceil_div(channels, part_size)):
         *row, number = unravel(strip, (*rows, ceil_div(width, strip_size)))
         first, stop = parts.start * part_size, least(parts.stop * part_size, channels)

@@ -65,7 +65,7 @@ def try_sparse(plan: Plan, x: View, weights: View, bias: View | None, out: Outpu
         weights=_packed(data.reshape(depth, channels), strips, size, part_size),
         bias=bias,
         y=out,
-        inputs=View.fresh((strips.slice_size, size), F32, per_thread=True),
+        inputs=View.fresh((strips.slice_size + 1, size), F32, per_thread=True),
         sums=View.fresh((round_up(channels, lanes), size), F32, per_thread=True),
         part_size=part_size,
     )
@@ -88,11 +88,11 @@ def _packed(weights: NDArray, strips: Strips, size: int, part_size: int) -> Spar
     counts, steps = (np.take_along_axis(each, order, -1) for each in (counts, steps))
     runs = np.take_along_axis(runs, order[..., None], 1)
 
-    # A last step is filled up with zeros, which read the slice's first input.
+    # A last step is filled up with zeros, which read the row of zeros that follows the slice.
     is_kept = runs != 0
     is_kept[..., -strips.ways :] = np.arange(strips.ways) < (-counts % strips.ways)[..., None]
     rows = np.nonzero(is_kept)[-1]
-    places = np.where(rows < strips.slice_size, rows * size, 0).astype(U16)
+    places = (np.minimum(rows, strips.slice_size) * size).astype(U16)
     ends = np.cumsum(steps).reshape(steps.shape)
     starts = np.column_stack([ends[:, 0] - steps[:, 0], ends])
     tables = (order.astype(I32), starts.astype(I32))

@@ -29,7 +29,8 @@ class Polynomial:
         totals: dict[Powers, float] = defaultdict(float)
         for powers, times in terms:
             totals[powers] += times
-        self.terms = {powers: times for powers, times in totals.items() if times}
+        # A variable stays even where it cancels, since it may be NaN or infinite.
+        self.terms = {powers: times for powers, times in totals.items() if times or powers}
 
     @staticmethod
     def of(x: Polynomial | Tensor | float) -> Polynomial:
@@ -63,7 +64,7 @@ class Polynomial:
 
     def inverse(self) -> Polynomial:
         """The reciprocal of a single term. That of a sum is NaN, which is close to nothing."""
-        if len(self.terms) != 1:
+        if len(self.terms) != 1 or 0 in self.terms.values():
             return Polynomial.of(math.nan)
         ((powers, times),) = self.terms.items()
         return Polynomial([(frozenset((x, -power) for x, power in powers), 1 / times)])

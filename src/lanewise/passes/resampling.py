@@ -8,8 +8,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from lanewise.graph import Graph, Node, Tensor
-from lanewise.graph.dims import is_fixed, typical
+from lanewise.graph import Dim, Graph, Node, Tensor
+from lanewise.graph.dims import bounds, is_fixed, typical
 from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import add
 from lanewise.ops.convolution import Conv
@@ -80,7 +80,16 @@ def _averages_pixels(node: Node) -> bool:
     op = node.op
     if isinstance(op, Reduce):
         return op.kind == "mean" and op.dtype is None and node.output.rank - 1 not in op.axes
-    return isinstance(op, AveragePool) and set(op.counted or ()) <= {(0, 0)}
+    if not isinstance(op, AveragePool) or not set(op.counted or ()) <= {(0, 0)}:
+        return False
+    return all(map(_always_holds_pixels, op.windows, node.inputs[0].shape[1:-1]))
+
+
+def _always_holds_pixels(window: Window, length: Dim) -> bool:
+    """A window without any gives 0, and not the layer's bias."""
+    pads = (window.before, window.after)
+    is_small = window.dilation == 1 and all(bounds(pad)[1] < window.size for pad in pads)
+    return pads == (0, 0) or (is_small and bounds(length)[0] > 0)
 
 
 def _after_averaging(b: Rewriter, average: Node) -> Tensor | None:

@@ -30,7 +30,7 @@ CLAMPS = {relu: (0, np.inf), relu6: (0, 6), clip: None}
 
 #: `Saturate` needs an operand within int32.
 _MOST_STEPS = 2.0**30
-#: Past this, x·scale − zero·scale would cancel to an error that is a noticeable part of a step.
+#: Past this, an offset and x·scale would cancel to an error that is a noticeable part of a step.
 _MOST_CANCELLED = 2.0**17
 #: Smaller factors change no result, and some CPUs are slow on subnormals.
 _NEGLIGIBLE = 2.0**-100
@@ -84,7 +84,7 @@ def simplify_requantization(graph: Graph) -> Graph:
             if real is None or not real.terms:
                 return None
             steps = real.times(1 / scale) + _Sum((), np.array(zero))
-            bounds = np.rint(np.array([low, high]) / scale) + zero
+            bounds = np.rint(np.array([low, high], F32) / np.float32(scale)) + zero
             return _saturated(b, steps, bounds, node.output) if _is_accurate(steps) else None
 
     return rewrite(graph, rule)
@@ -148,7 +148,8 @@ def _of_integers(b: Rewriter, node: Node) -> _Sum | None:
 
 
 def _is_accurate(steps: _Sum) -> bool:
-    cancelled = max(np.max(abs(term.scale * term.zero), initial=0) for term in steps.terms)
+    offsets = (steps.shift, *(term.scale * term.zero for term in steps.terms))
+    cancelled = max(np.max(abs(offset), initial=0) for offset in offsets)
     return bool(cancelled <= _MOST_CANCELLED and steps.largest < np.finfo(F32).max)
 
 
