@@ -104,7 +104,7 @@ def _scores_by_step(
 ) -> list[Tensor]:
     """The scores that `op` never stores: after the product, cap, masks and softmax."""
     shape = (*q.shape[:3], k.shape[2])
-    earlier = within_reach(b, *shape[2:], op.past, -1, 0) if op.causal else []
+    earlier = within_reach(b, q.shape[2], k.shape[2], op.past, -1, 0) if op.causal else []
     q, k, *masks = _grouped(b, q, k, *given, *earlier)
     capped = products = b.apply(multiply, b.apply(MatMul(), q, flipped(b, k)), op.scale)
     if op.cap:
