@@ -1,3 +1,6 @@
+import inspect
+import pickle
+
 import numpy as np
 import pytest
 
@@ -72,3 +75,12 @@ def gathering(x, *others):
 def test_what_cannot_be_an_activation(body, message):
     with pytest.raises(lw.ArgumentError, match=message):
         lw.activation(np.negative)(body)
+
+
+def test_a_built_in_activation_is_an_ordinary_function():
+    assert str(inspect.signature(lw.elu)).replace("typing.", "") == (
+        "(x: Any, alpha: float = 1.0, *, out: Any = None) -> Any"
+    )
+    assert pickle.loads(pickle.dumps(lw.elu)) is lw.elu
+    with pytest.raises(TypeError, match=r"elu\(\) got an unexpected keyword argument 'beta'"):
+        lw.elu(X, beta=1)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.api.jitting import check_callable
-from lanewise.api.maps import Map
+from lanewise.api.maps import public_function
 from lanewise.base.errors import ArgumentError
 from lanewise.lang import Vec
 from lanewise.ops.elementwise import FUNCTIONS, elementwise
@@ -28,38 +28,24 @@ def activation(reference: Callable[..., Any]) -> Callable[[Callable[..., Vec]], 
     check_callable(reference, "activation")
 
     def register(body: Callable[..., Vec]) -> Callable[..., Any]:
-        signature = _checked_signature(body)
-        _, *parameters = signature.parameters.values()
-        mapped = Map(elementwise(reference, exact=False)(body), *(x.name for x in parameters))
-        defaults = body.__defaults__ or ()
-
-        @functools.wraps(body)
-        def call(x: Any, *numbers: Any, out: Any = None, **named: Any) -> Any:
-            missing = len(parameters) - len(numbers)
-            if named or not 0 <= missing <= len(defaults):
-                given = signature.bind(x, *numbers, **named)
-                given.apply_defaults()
-                return mapped.run(x, out, *given.args[1:])
-            return mapped.run(x, out, *numbers, *defaults[len(defaults) - missing :])
-
-        return call
+        _check_signature(body)
+        call = public_function(elementwise(reference, exact=False)(body))
+        return functools.update_wrapper(call, body)
 
     return register
 
 
-def _checked_signature(body: Any) -> inspect.Signature:
+def _check_signature(body: Any) -> None:
     if not inspect.isfunction(body) or not body.__name__.isidentifier():
         raise ArgumentError(
             f"activation got {body!r}, but takes a reference and then a named function: "
             "write @lw.activation(reference) above a def"
         )
     name, signature = body.__name__, inspect.signature(body)
-    known = FUNCTIONS.get(name)
-    if known and (known.body is None or known.body.__module__.startswith("lanewise.")):
+    if name in FUNCTIONS and FUNCTIONS[name].is_built_in:
         raise ArgumentError(f"lanewise has an operator {name!r} already: choose another name")
     kinds = {x.kind for x in signature.parameters.values()}
     if kinds != {inspect.Parameter.POSITIONAL_OR_KEYWORD} or "out" in signature.parameters:
         raise ArgumentError(
             f"{name} takes {signature}, but must take x and then any numbers, none named out"
         )
-    return signature

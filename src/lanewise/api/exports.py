@@ -4,29 +4,17 @@ from lanewise.api.custom_activations import activation
 from lanewise.api.custom_ops import custom_op
 from lanewise.api.jitting import jit
 from lanewise.api.loading import load
+from lanewise.api.maps import public_function as _public
 from lanewise.api.model import Model
 from lanewise.api.operators.activations import (
-    elu,
     erf,
     exp,
     floor,
     gelu,
-    hard_sigmoid,
-    hard_swish,
-    leaky_relu,
     log,
-    mish,
-    relu,
-    relu6,
+    prelu,
     relu_clipped,
     rsqrt,
-    selu,
-    sigmoid,
-    silu,
-    softplus,
-    softsign,
-    swish,
-    tanh,
 )
 from lanewise.api.operators.arithmetic import (
     abs,
@@ -81,7 +69,6 @@ from lanewise.api.operators.reductions import (
     top_k,
 )
 from lanewise.api.operators.rows import layer_norm, log_softmax, rms_norm, softmax
-from lanewise.api.operators.slopes import prelu
 from lanewise.api.operators.splitting import split_v
 from lanewise.api.preparing import prepare
 from lanewise.api.settings import configure
@@ -95,6 +82,22 @@ from lanewise.base.errors import (
     UnsupportedError,
 )
 from lanewise.graph import Quant
+from lanewise.ops import activations as _activations
+
+elu = _public(_activations.elu)
+hard_sigmoid = _public(_activations.hard_sigmoid)
+hard_swish = _public(_activations.hard_swish)
+leaky_relu = _public(_activations.leaky_relu)
+mish = _public(_activations.mish)
+relu = _public(_activations.relu)
+relu6 = _public(_activations.relu6)
+selu = _public(_activations.selu)
+sigmoid = _public(_activations.sigmoid)
+silu = _public(_activations.silu)
+softplus = _public(_activations.softplus)
+softsign = _public(_activations.softsign)
+swish = _public(_activations.swish)
+tanh = _public(_activations.tanh)
 
 __all__ = [
     "ArgumentError",

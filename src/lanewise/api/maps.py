@@ -1,9 +1,10 @@
 """How a function of one float array and a few numbers is called at almost no cost."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ParamSpec, Protocol, overload
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from lanewise.runtime.machine import Machine
 from lanewise.tracing.parameters import finite
 from lanewise.tracing.traced import Traced, as_operand
 
+P = ParamSpec("P")
 _LARGEST_FLOAT32 = float(np.finfo(F32).max)
 _KEPT_MACHINES = 8
 
@@ -115,6 +117,30 @@ class Map:
         )
         builtins.types.add(dtype)
         return True
+
+
+class PublicFunction(Protocol[P]):
+    @overload
+    def __call__(self, x: Any, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @overload
+    def __call__(self, x: Any, *args: Any, out: Any, **kwargs: Any) -> Any: ...
+
+
+def public_function(function: Function[P]) -> PublicFunction[P]:
+    """`function` of an array, with the parameters and the docstring of its body, and `out`."""
+    body: Any = function.body
+    x, *names = inspect.signature(body).parameters
+    scope: dict[str, Any] = {"__name__": "lanewise", "_lanewise_map": Map(function, *names)}
+    # Written out as `dataclasses` writes `__init__`, since *args would slow every small call.
+    numbers = ", ".join(names)
+    head = f"def call({', '.join([x, *names])}, *, out=None)"
+    exec(f"{head}: return _lanewise_map.run({x}, out, {numbers})", scope)
+    call: Any = scope["call"]
+    call.__name__ = call.__qualname__ = function.name
+    call.__doc__ = body.__doc__
+    call.__defaults__ = tuple(p.default for p in function.parameters if p.default is not p.empty)
+    call.__annotations__ = {x: Any, **dict.fromkeys(names, float), "out": Any, "return": Any}
+    return call  # type: ignore[no-any-return]
 
 
 def check_floats(dtype: DType) -> None:

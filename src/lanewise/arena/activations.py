@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.maps import Map
-from lanewise.api.operators.slopes import prelu
+from lanewise.api.operators.activations import prelu
 from lanewise.arena.cases import Case
 from lanewise.arena.measuring import Tolerance
 from lanewise.graph import DType, NDArray
@@ -27,7 +27,7 @@ BOUNDS = {
 }
 #: These are held to the grid's absolute tolerance. Others may grow too large for it.
 _MODEST = {*BOUNDS, "relu", "relu6", "relu_clipped", "leaky_relu", "swish"}
-#: Values to try, by the name of a parameter. The first is the usual one.
+#: Values to try, by the name of a parameter.
 _SAMPLES = {
     "alpha": (0.01, 0.1, 2.0, -0.5),
     "beta": (1.0, 0.1, 0.01),
@@ -47,9 +47,8 @@ class Activation:
     @property
     def samples(self) -> list[dict[str, float]]:
         """The first is the usual one: the function's defaults, where it has them."""
-        parameters = _parameters(self.function)
-        values = itertools.product(*map(_values_to_try, parameters.values()))
-        return [dict(zip(parameters, each, strict=True)) for each in values]
+        values = {x.name: _values_to_try(self.function, x) for x in self.function.parameters}
+        return [dict(zip(values, x, strict=True)) for x in itertools.product(*values.values())]
 
     @property
     def is_positive(self) -> bool:
@@ -123,17 +122,15 @@ def _whole_range() -> NDArray:
     return np.arange(1, 2**32, 32749, dtype=np.uint32).view(F32)
 
 
-def _parameters(function: Function) -> dict[str, inspect.Parameter]:
-    _, *others = inspect.signature(function.body or function.definition).parameters.items()
-    return dict(others)
-
-
-def _values_to_try(parameter: inspect.Parameter) -> tuple[float, ...]:
+def _values_to_try(function: Function, parameter: inspect.Parameter) -> tuple[float, ...]:
+    samples = _SAMPLES.get(parameter.name, _OTHER_SAMPLES)
     if parameter.default is parameter.empty:
-        return _SAMPLES.get(parameter.name, _OTHER_SAMPLES)
-    return parameter.default, parameter.default / 2  # Likely to be as valid as the default is.
+        return samples
+    # Of a user's parameter, half the default is likely to be as valid as the default is.
+    others = samples if function.is_built_in else (parameter.default / 2,)
+    return tuple(dict.fromkeys((parameter.default, *others)))
 
 
 @cache
 def _map_of(function: Function) -> Map:
-    return Map(function, *_parameters(function))
+    return Map(function, *(x.name for x in function.parameters))

@@ -12,7 +12,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, SupportsIndex
 
 import numpy as np
 
@@ -22,6 +22,16 @@ from lanewise.kernels.output import Output
 from lanewise.lang import Vec
 from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.mapping import run_map
+
+#: A function's parameters, for type checkers. Python has no defaults for these before 3.13.
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    P = ParamSpec("P", default=...)
+else:
+    from typing import ParamSpec
+
+    P = ParamSpec("P")
 
 
 class Elementwise(Native):
@@ -53,7 +63,7 @@ def widened(x: NDArray) -> NDArray:
 
 
 @dataclass(frozen=True, repr=False)
-class Function(Elementwise):
+class Function(Elementwise, Generic[P]):
     """An elementwise operator without attributes. Its parameters are operands like any other."""
 
     label: str
@@ -82,6 +92,15 @@ class Function(Elementwise):
     @property
     def name(self) -> str:
         return self.label
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.body is None or self.body.__module__.startswith("lanewise.")
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        """The operands after the first."""
+        return list(inspect.signature(self.body or self.definition).parameters.values())[1:]
 
     def result_type(self, check: Checks, *inputs: Tensor) -> DType:
         check.that(len(inputs) == self.arity, f"takes {self.arity} operands, not {len(inputs)}")
@@ -115,13 +134,13 @@ FUNCTIONS: dict[str, Function] = {}
 
 def elementwise(
     reference: Callable[..., Any], **traits: Any
-) -> Callable[[Callable[..., Vec]], Function]:
+) -> Callable[[Callable[Concatenate[Vec, P], Vec]], Function[P]]:
     """Makes an operator of a function of vectors. `traits` are the fields of `Function`."""
 
-    def register(body: Callable[..., Vec]) -> Function:
-        arity = len(inspect.signature(body).parameters)
-        FUNCTIONS[body.__name__] = Function(body.__name__, body, reference, arity, **traits)
-        return FUNCTIONS[body.__name__]
+    def register(body: Callable[..., Vec]) -> Function[Any]:
+        name, arity = body.__name__, len(inspect.signature(body).parameters)
+        FUNCTIONS[name] = Function(name, body, reference, arity, **traits)
+        return FUNCTIONS[name]
 
     return register
 

@@ -1,38 +1,27 @@
-"""Activations and other functions of each element.
+"""The public activations whose arguments differ from their operators' operands.
 
 Each takes an array of float16, float32 or float64 and returns one of the same type, in `out` if
 that is given. Float16 is computed in float32 and rounded once.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
-from lanewise.api.maps import Map
+import numpy as np
+from numpy import ndarray
+
+from lanewise.api.eager import operators
+from lanewise.api.maps import Map, apply_to_floats, check_floats
+from lanewise.base.errors import ArgumentError
+from lanewise.graph import Builder, DType, NDArray, Tensor
+from lanewise.lang import register_type
+from lanewise.native.arguments import finiteness_builtin
 from lanewise.ops import activations, arithmetic, elementary, rounding
-from lanewise.tracing.parameters import flag
-
-_relu = Map(activations.relu)
-
-
-def relu(x: Any, *, out: Any = None) -> Any:
-    """max(x, 0).
-
-    >>> lw.relu(np.float32([-1, 2]))
-    array([0., 2.], dtype=float32)
-    """
-    return _relu.run(x, out)
-
-
-_relu6 = Map(activations.relu6)
-
-
-def relu6(x: Any, *, out: Any = None) -> Any:
-    """min(max(x, 0), 6).
-
-    >>> lw.relu6(np.float32([-1, 2, 7]))
-    array([0., 2., 6.], dtype=float32)
-    """
-    return _relu6.run(x, out)
-
+from lanewise.ops.movement import Reshape
+from lanewise.tracing.arrays import as_array
+from lanewise.tracing.parameters import flag, one_of
+from lanewise.tracing.traced import Traced, as_operand
 
 _clip = Map(arithmetic.clip, "low", "coef", allows_infinity=True)
 
@@ -44,66 +33,6 @@ def relu_clipped(x: Any, coef: float = 6.0, *, out: Any = None) -> Any:
     array([0., 2., 3.], dtype=float32)
     """
     return _clip.run(x, out, 0.0, coef)
-
-
-_leaky_relu = Map(activations.leaky_relu, "alpha")
-
-
-def leaky_relu(x: Any, alpha: float = 0.01, *, out: Any = None) -> Any:
-    """x where it is positive, and otherwise alpha·x, for any finite alpha.
-
-    >>> lw.leaky_relu(np.float32([-1, 3]), alpha=2)
-    array([-2.,  3.], dtype=float32)
-    """
-    return _leaky_relu.run(x, out, alpha)
-
-
-_sigmoid = Map(activations.sigmoid)
-
-
-def sigmoid(x: Any, *, out: Any = None) -> Any:
-    """1 / (1 + e⁻ˣ).
-
-    >>> lw.sigmoid(np.float32([0, 2])).round(4)
-    array([0.5   , 0.8808], dtype=float32)
-    """
-    return _sigmoid.run(x, out)
-
-
-_tanh = Map(activations.tanh)
-
-
-def tanh(x: Any, *, out: Any = None) -> Any:
-    """The hyperbolic tangent.
-
-    >>> lw.tanh(np.float32([0, 1])).round(4)
-    array([0.    , 0.7616], dtype=float32)
-    """
-    return _tanh.run(x, out)
-
-
-_swish = Map(activations.swish, "beta")
-
-
-def swish(x: Any, beta: float = 1.0, *, out: Any = None) -> Any:
-    """x·sigmoid(beta·x).
-
-    >>> lw.swish(np.float32([-1, 2]), beta=0.5).round(4)
-    array([-0.3775,  1.4621], dtype=float32)
-    """
-    return _swish.run(x, out, beta)
-
-
-_silu = Map(activations.silu)
-
-
-def silu(x: Any, *, out: Any = None) -> Any:
-    """x·sigmoid(x).
-
-    >>> lw.silu(np.float32([-1, 2])).round(4)
-    array([-0.2689,  1.7616], dtype=float32)
-    """
-    return _silu.run(x, out)
 
 
 _log = Map(elementary.log)
@@ -178,87 +107,71 @@ def gelu(x: Any, approximate: bool = False, *, out: Any = None) -> Any:
     return (_gelu_tanh if flag(approximate, "approximate") else _gelu).run(x, out)
 
 
-_hard_swish = Map(activations.hard_swish)
+_MODES = ("all", "channel", "element")
 
 
-def hard_swish(x: Any, *, out: Any = None) -> Any:
-    """x·relu6(x + 3) / 6.
+def _apply_prelu(b: Builder, x: Tensor, alpha: Tensor, mode: str) -> Tensor:
+    check_floats(x.dtype)
+    given = f"alpha has shape {alpha.shape} and x has {x.shape}, but mode {mode!r} takes"
+    if mode == "element":
+        if alpha.shape not in (x.shape, x.shape[1:]):
+            raise ArgumentError(f"{given} an alpha of shape {x.shape} or {x.shape[1:]}")
+    elif mode == "all":
+        if alpha.size != 1:
+            raise ArgumentError(f"{given} one value")
+        alpha = b.apply(Reshape(()), alpha) if alpha.rank else alpha
+    elif x.rank < 2 or alpha.size != x.shape[1]:
+        raise ArgumentError(f"{given} an x of shape (N, C, ...) and C values")
+    else:
+        alpha = b.apply(Reshape((alpha.size, *[1] * (x.rank - 2))), alpha)
+    return apply_to_floats(b, activations.leaky_relu, x, alpha)
 
-    >>> lw.hard_swish(np.float32([-1.5, 4])).round(4)
-    array([-0.375,  4.   ], dtype=float32)
+
+def _prelu_patterns(x: tuple[int, ...], alpha: tuple[int, ...], mode: str) -> tuple[str, str]:
+    axes = [f"axis{axis}" for axis in range(len(x))]
+    if mode == "channel":
+        if math.prod(x[2:]) == 1:  # Then the lanes can go along the channels.
+            axes[2:] = "#" * len(axes[2:])
+        return " ".join(axes), " ".join(
+            "#" if n == 1 and len(alpha) > 1 else "axis1" for n in alpha
+        )
+    return " ".join(axes), "#..." if mode == "all" else " ".join(axes[len(x) - len(alpha) :])
+
+
+_prelu = {mode: operators(_apply_prelu, _prelu_patterns)(mode=mode) for mode in _MODES}
+#: For each mode that has run natively, a native check that the slopes need no conversion.
+_checks: dict[str, Callable[[Any], bool]] = {}
+
+
+def prelu(x: Any, alpha: Any, mode: str = "channel", *, out: Any = None) -> Any:
+    """x where it is positive, and otherwise alpha·x, for x of shape (N, C, ...).
+
+    By `mode`, alpha holds one finite value for "all", one for each "channel", or one for each
+    "element", in the shape of x with or without N.
+
+    >>> lw.prelu(np.float32([[-4, -4], [4, 4]]), [0.25, 0.5])
+    array([[-1., -2.],
+           [ 4.,  4.]], dtype=float32)
     """
-    return _hard_swish.run(x, out)
+    if type(mode) is str and type(x) is ndarray and mode in _checks and _checks[mode](alpha):
+        return _prelu[mode].run(x, alpha, out)
+    operator = _prelu[mode := one_of(mode, "mode", _MODES)]
+    if operator.is_warm:
+        _checks[mode] = finiteness_builtin()
+    if not isinstance(alpha, Traced):
+        x = as_operand(x, "x")
+        check_floats(x.dtype)
+        alpha = _slopes(as_array(alpha, "alpha"), x.dtype)
+    return operator.run(x, alpha, out)
 
 
-_hard_sigmoid = Map(activations.hard_sigmoid, "alpha", "beta")
-
-
-def hard_sigmoid(x: Any, alpha: float = 1 / 6, beta: float = 0.5, *, out: Any = None) -> Any:
-    """min(max(alpha·x + beta, 0), 1).
-
-    >>> lw.hard_sigmoid(np.float32([-4, 0, 4]))
-    array([0. , 0.5, 1. ], dtype=float32)
-    """
-    return _hard_sigmoid.run(x, out, alpha, beta)
-
-
-_elu = Map(activations.elu, "alpha")
-
-
-def elu(x: Any, alpha: float = 1.0, *, out: Any = None) -> Any:
-    """x where it is positive, and otherwise alpha·(eˣ − 1).
-
-    >>> lw.elu(np.float32([-1, 2])).round(4)
-    array([-0.6321,  2.    ], dtype=float32)
-    """
-    return _elu.run(x, out, alpha)
-
-
-_selu = Map(activations.selu, "alpha", "gamma")
-
-
-def selu(
-    x: Any, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805, *, out: Any = None
-) -> Any:
-    """gamma·elu(x, alpha). The defaults keep a mean of 0 and a variance of 1.
-
-    >>> lw.selu(np.float32([-1, 2])).round(4)
-    array([-1.1113,  2.1014], dtype=float32)
-    """
-    return _selu.run(x, out, alpha, gamma)
-
-
-_softplus = Map(activations.softplus)
-
-
-def softplus(x: Any, *, out: Any = None) -> Any:
-    """log(1 + eˣ), which does not overflow.
-
-    >>> lw.softplus(np.float32([0, 9])).round(4)
-    array([0.6931, 9.0001], dtype=float32)
-    """
-    return _softplus.run(x, out)
-
-
-_softsign = Map(activations.softsign)
-
-
-def softsign(x: Any, *, out: Any = None) -> Any:
-    """x / (1 + |x|).
-
-    >>> lw.softsign(np.float32([-1, 3]))
-    array([-0.5 ,  0.75], dtype=float32)
-    """
-    return _softsign.run(x, out)
-
-
-_mish = Map(activations.mish)
-
-
-def mish(x: Any, *, out: Any = None) -> Any:
-    """x·tanh(softplus(x)).
-
-    >>> lw.mish(np.float32([-1, 2])).round(4)
-    array([-0.3034,  1.944 ], dtype=float32)
-    """
-    return _mish.run(x, out)
+def _slopes(given: NDArray, dtype: DType) -> NDArray:
+    if given.dtype.kind not in "fiu":
+        raise ArgumentError(f"alpha is {given.dtype}, but must hold real numbers")
+    with np.errstate(over="ignore"):
+        alpha = given if given.dtype == dtype else given.astype(register_type(dtype))
+    if not (is_finite := np.isfinite(alpha)).all():
+        raise ArgumentError(
+            f"alpha holds {given[~is_finite][0]}, but must be finite as {alpha.dtype}"
+        )
+    return alpha
