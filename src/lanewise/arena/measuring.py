@@ -1,4 +1,4 @@
-"""How far results are from the truth, and whether that is too far."""
+"""Errors and tolerances: how far results are from the truth, and whether that is too far."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Tolerance:
     relative: float = 0.0
     #: A share of the largest true magnitude in the whole result, which suits long sums.
     of_largest: float = 0.0
-    #: The share of values that may miss all the same, having fallen on the other side of a step.
+    #: The share of values that may miss all the same, having been rounded the other way.
     outliers: float = 0.0
 
 
@@ -176,6 +176,6 @@ def _resolution(dtype: DType, sizes: NDArray) -> tuple[float, NDArray | float]:
     """The smallest magnitude that has full precision, and the last place at each of `sizes`."""
     if dtype.kind != "f":
         return 1.0, 1.0
-    limits = np.finfo(dtype)
-    smallest = float(limits.tiny)
-    return smallest, np.ldexp(float(limits.eps), np.frexp(np.maximum(sizes, smallest))[1] - 1)
+    info = np.finfo(dtype)
+    smallest = float(info.tiny)
+    return smallest, np.ldexp(float(info.eps), np.frexp(np.maximum(sizes, smallest))[1] - 1)

@@ -44,8 +44,8 @@ from lanewise.lang import (
     target,
     when,
 )
-from lanewise.lang.folds import pairwise
 from lanewise.lang.math import exp_nonpositive, tanh
+from lanewise.lang.reductions import pairwise
 from lanewise.lang.shuffles import any_lane, transpose
 
 #: Keys in a block of scores. It is a multiple of every lane count and of every tile's height.

@@ -27,12 +27,12 @@ from lanewise.lang import (
     vector_groups,
     when,
 )
+from lanewise.lang.gathers import load_cells
 from lanewise.lang.index import as_condition
 from lanewise.lang.interleaving import interleaved
 from lanewise.lang.shuffles import lane
 from lanewise.lang.system import finish_streaming
 from lanewise.lang.targets import CACHE_LINE
-from lanewise.lang.tiles import load_cells
 
 #: About how many elements make one item of work.
 BLOCK = 4096

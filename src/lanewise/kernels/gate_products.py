@@ -23,8 +23,8 @@ from lanewise.lang import (
     vectors,
 )
 from lanewise.lang.dots import add_product
-from lanewise.lang.folds import pairwise
 from lanewise.lang.narrowing import nearest_int32, saturate
+from lanewise.lang.reductions import pairwise
 
 #: Independent sums that it takes to keep the multiply-add units busy.
 _SUMS_IN_FLIGHT = 8

@@ -31,7 +31,7 @@ from lanewise.lang import (
     unravel,
     vectors,
 )
-from lanewise.lang.folds import across_each, pairwise
+from lanewise.lang.reductions import across_each, pairwise
 
 #: Runs of memory that are read side by side. It is also enough sums to hide an FMA's latency.
 STREAMS = 8

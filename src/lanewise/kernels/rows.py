@@ -37,8 +37,8 @@ from lanewise.lang import (
     vector_groups,
     vectors,
 )
-from lanewise.lang.folds import Combine, across_each, pairwise
 from lanewise.lang.interleaving import interleaved
+from lanewise.lang.reductions import Combine, across_each, pairwise
 from lanewise.lang.shuffles import join, lane, shuffle
 from lanewise.lang.targets import CACHE_LINE
 

@@ -28,8 +28,8 @@ from lanewise.lang import (
     vectors,
     when,
 )
-from lanewise.lang.folds import pairwise
-from lanewise.lang.tiles import transposed
+from lanewise.lang.gathers import transposed
+from lanewise.lang.reductions import pairwise
 
 
 @dataclass(frozen=True)

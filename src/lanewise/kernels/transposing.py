@@ -19,7 +19,7 @@ from lanewise.lang import (
     register_type,
     target,
 )
-from lanewise.lang.tiles import is_near, load_cells, transposed
+from lanewise.lang.gathers import is_near, load_cells, transposed
 
 #: More rows than this in a tile don't fit in registers.
 LARGEST_TILE = 16

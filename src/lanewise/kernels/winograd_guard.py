@@ -36,7 +36,7 @@ from lanewise.lang import (
     unravel,
     when,
 )  # fmt: skip
-from lanewise.lang.folds import across_each
+from lanewise.lang.reductions import across_each
 from lanewise.lang.shuffles import across_lanes
 
 #: How far the values that make errors may exceed the terms of a patch's weakest pixel. At this

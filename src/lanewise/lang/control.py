@@ -1,4 +1,4 @@
-"""Loops, branches and variables that exist at run time.
+"""Control flow: loops, branches and variables that exist at run time.
 
 Python's own `for` and `if` run while tracing, so `range` unrolls. The loops here are generators
 that trace their body and must run to their end: don't `break` or `return` out of one.
@@ -12,7 +12,7 @@ from lanewise.lang.emitter import code, target
 from lanewise.lang.index import Condition, Index, Size, as_condition, as_index, as_scalar
 from lanewise.lang.vec import Operand, Vec, alike
 
-#: For each vector register. The innermost loop of a tile that fills them all is shorter.
+#: For each vector register. The innermost loop of a register tile that fills them all is shorter.
 _LONG_BODY_LINES = 8
 
 
@@ -29,7 +29,7 @@ def loop(start: Size, stop: Size | None = None, step: Size = 1) -> Iterator[Size
         return
     out = code()
     body, done, position = out.fresh("loop"), out.fresh("done"), out.fresh("%i")
-    first, limit, before = as_scalar(start), as_scalar(stop), out.block
+    first, end, before = as_scalar(start), as_scalar(stop), out.block
     out.do(f"br {as_condition(enters)}, label %{body}, label %{done}")
     out.start_block(body)
     phi_line = len(out.lines)
@@ -38,7 +38,7 @@ def loop(start: Size, stop: Size | None = None, step: Size = 1) -> Iterator[Size
     with out.region():
         yield Index({position: 1})
         following = out.value(f"add nsw i64 {counter}, {as_scalar(step).name}")
-        again = out.value(f"icmp slt i64 {following}, {limit.name}")
+        again = out.value(f"icmp slt i64 {following}, {end.name}")
         out.do(f"br i1 {again}, label %{body}, label %{done}")
     # An `xor` with 0 hides the counter from LLVM's strength reduction, which takes half of the
     # compile time of a long body and gains nothing there.

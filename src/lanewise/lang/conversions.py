@@ -62,7 +62,7 @@ def to_float16_bits(x: Vec) -> Vec:
         return _cast("fptrunc", x, F16).bits_as(U16)
     bits = abs(x).bits_as(I32)
     normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
-    # The last place of 0.5 is float16's smallest step, so the addition does the rounding.
+    # The last place of 0.5 is float16's smallest subnormal, so the addition does the rounding.
     subnormal = (abs(x) + 0.5).bits_as(I32) - 0x3F00_0000
     half = select(abs(x) < 2.0**-14, subnormal, normal)
     half = select(bits > 0x7F80_0000, 0x7E00, select(abs(x) >= 65536.0, 0x7C00, half))

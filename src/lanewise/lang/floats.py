@@ -1,4 +1,4 @@
-"""The parts of a float32, by work on its bits.
+"""The exponent and mantissa of a float32, by work on its bits.
 
 A lane's result never depends on its neighbours or on the width of its vector.
 """

@@ -1,6 +1,6 @@
-"""One function of several vectors, with their instructions interleaved.
+"""Unroll and jam: one function of several vectors, with their instructions interleaved.
 
-A CPU can't look far enough ahead to overlap long chains of arithmetic that come one after another.
+A CPU can't look far enough ahead to overlap long dependent sequences that come one after another.
 """
 
 from collections.abc import Callable, Sequence

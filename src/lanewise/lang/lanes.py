@@ -1,4 +1,4 @@
-"""Runs of neighbouring elements, a vector at a time."""
+"""Strip mining: loops over neighbouring elements a vector at a time, with a masked tail."""
 
 from __future__ import annotations
 

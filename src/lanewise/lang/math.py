@@ -64,8 +64,8 @@ def _exp_by_table(x: Vec) -> Vec:
     rounder = 1.5 * 2**23 / len(_FRACTIONAL_POWERS)
     rounded = fma(x, 1 / LN2, rounder)
     n = rounded - rounder
-    r, step = fma(n, -LN2, x), isa().look_up_floats(_FRACTIONAL_POWERS, rounded)
-    fraction = fma(step * r, polynomial(r, coefficients.EXP_NEAR[1:]), step)
+    r, entry = fma(n, -LN2, x), isa().look_up_floats(_FRACTIONAL_POWERS, rounded)
+    fraction = fma(entry * r, polynomial(r, coefficients.EXP_NEAR[1:]), entry)
     result = isa().times_power_of_two(fraction, n)
     return select(x < _LOG_OF_SMALLEST, 0, result)
 

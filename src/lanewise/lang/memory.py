@@ -1,4 +1,4 @@
-"""Arrays: where byte offsets, strides and partial vectors are dealt with."""
+"""Strided arrays: loads, stores and gathers, with their byte offsets and masks."""
 
 from __future__ import annotations
 
@@ -151,8 +151,8 @@ class Array:
     def gather(self, indices: Vec, mask: Vec) -> Vec:
         """The elements of a 1-D array at `indices`. Where `mask` is false, 0 and no access."""
         zeros = splat(0, _STORED_AS.get(self.dtype, self.dtype), indices.width)
-        steps = convert(indices, I64) * as_scalar(self.strides[0])
-        place = self._pointers(self._locate(0)[0], steps)
+        offsets = convert(indices, I64) * as_scalar(self.strides[0])
+        place = self._pointers(self._locate(0)[0], offsets)
         name = f"llvm.masked.gather.{zeros.suffix}.v{indices.width}p0"
         arguments = [place, ("i32", "1"), (mask.type, mask.name), (zeros.type, zeros.name)]
         loaded = code().value(code().call_text(name, zeros.type, arguments))
@@ -171,10 +171,10 @@ class Array:
         stride: Size = 1
         offset, pointer = self.offset, self.pointer
         periods = (*self.periods, *[0] * len(indices))
-        for axis, (index, step) in enumerate(zip(indices, self.strides, strict=True)):
+        for axis, (index, its_stride) in enumerate(zip(indices, self.strides, strict=True)):
             if isinstance(index, Lanes):
-                lanes, stride, index = index, step if index.width > 1 else 1, index.start
-            offset = offset + self._bytes_to(index, step, periods[axis])
+                lanes, stride, index = index, its_stride if index.width > 1 else 1, index.start
+            offset = offset + self._bytes_to(index, its_stride, periods[axis])
         number = offset.number if isinstance(offset, Index) else offset
         for piece in (offset - number, number):  # The number last, to become a displacement.
             if piece != 0:
@@ -191,16 +191,16 @@ class Array:
         if stride == 1:
             return f"llvm.masked.{dense}.{like.suffix}.p0", ("ptr", pointer)
         if isinstance(stride, int) and abs(stride) * lanes.width < 2**28:
-            steps = lanes_of([index * stride for index in range(lanes.width)], I32)
+            offsets = lanes_of([index * stride for index in range(lanes.width)], I32)
         else:
-            steps = lanes_of(range(lanes.width), I64) * as_scalar(stride)
+            offsets = lanes_of(range(lanes.width), I64) * as_scalar(stride)
         name = f"llvm.masked.{strided}.{like.suffix}.v{lanes.width}p0"
-        return name, self._pointers(pointer, steps)
+        return name, self._pointers(pointer, offsets)
 
-    def _pointers(self, pointer: str, steps: Vec) -> tuple[str, str]:
+    def _pointers(self, pointer: str, offsets: Vec) -> tuple[str, str]:
         element = f"[{self.dtype.itemsize} x i8]"
-        return f"<{steps.width} x ptr>", code().pure(
-            f"getelementptr {element}, ptr {pointer}, {steps}"
+        return f"<{offsets.width} x ptr>", code().pure(
+            f"getelementptr {element}, ptr {pointer}, {offsets}"
         )
 
     def _decode(self, bits: Vec) -> Vec:

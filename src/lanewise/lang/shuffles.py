@@ -1,4 +1,4 @@
-"""Moves between lanes."""
+"""Shuffles: moves between lanes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce

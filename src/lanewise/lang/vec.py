@@ -1,4 +1,4 @@
-"""Values in registers, and arithmetic on them."""
+"""SIMD values in registers, and arithmetic on them."""
 
 from __future__ import annotations
 

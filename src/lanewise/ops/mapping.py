@@ -18,7 +18,7 @@ from lanewise.kernels.elementwise import (
 from lanewise.kernels.output import Output
 from lanewise.kernels.transposing import LARGEST_TILE, map_transposing
 from lanewise.lang import Launch, Target
-from lanewise.lang.tiles import NEAR, is_near
+from lanewise.lang.gathers import NEAR, is_near
 from lanewise.ops.lowering import Plan
 
 #: In a row this long, aligned stores repay the partial vector that leads up to them.

@@ -1,4 +1,4 @@
-"""Instructions that only some CPUs have, each beside an equivalent that all can run.
+"""Intrinsics: instructions that only some CPUs have, each beside an equivalent that all can run.
 
 The equivalent is the instruction's definition. A simulated target runs it in the instruction's
 place, and a real one is held to it before its first use.

@@ -1,4 +1,4 @@
-"""The instructions of x86 that LLVM can't be relied on to find in portable code."""
+"""x86: the instructions that LLVM can't be relied on to find in portable code."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -257,8 +257,8 @@ def _scaled(x: Vec, n: Vec) -> Vec:
     """x·2^⌊n⌋, rounded once. An infinite n makes even NaN infinite or 0."""
     whole = convert(convert(clamp(floor(n), -300, 300), I32), I64)
     product = convert(convert(x, F64) * ((whole + 1023) << 52).bits_as(F64), F32)
-    limit = select(n < 0, 0, n)
-    return select(abs(n) < math.inf, product, select(is_nan(x), limit, x * limit))
+    extreme = select(n < 0, 0, n)
+    return select(abs(n) < math.inf, product, select(is_nan(x), extreme, x * extreme))
 
 
 @instruction(F32, F32, needs="avx512f", like=_scaled)

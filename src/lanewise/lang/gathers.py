@@ -1,4 +1,4 @@
-"""Small blocks of an array, brought into the order that a kernel needs by shuffles.
+"""Gathers and transposes of small blocks of an array, by shuffles.
 
 A gather instruction would be shorter, but it takes several cycles for each lane.
 """
@@ -21,23 +21,23 @@ def is_near(stride: object) -> bool:
     return isinstance(stride, int) and abs(stride) <= NEAR
 
 
-def load_cells(tile: Array, cells: Sequence[tuple[int, ...]], width: int) -> Vec:
-    """A vector of the elements at `cells`, in a tile of fixed shape. Spare lanes hold anything.
+def load_cells(block: Array, cells: Sequence[tuple[int, ...]], width: int) -> Vec:
+    """A vector of the elements at `cells`, in a block of fixed shape. Spare lanes hold anything.
 
-    No byte before the tile's first element or after its last is read, but some between are.
+    No byte before the block's first element or after its last is read, but some between are.
     """
-    sizes = [size for size in tile.shape if isinstance(size, int)]
-    steps = _steps_within_runs(sizes, tile.strides)
-    low = sum(min(step * (size - 1), 0) for size, step in zip(sizes, steps, strict=True))
-    length = 1 + sum(abs(step) * (size - 1) for size, step in zip(sizes, steps, strict=True))
+    sizes = [size for size in block.shape if isinstance(size, int)]
+    near = _near_strides(sizes, block.strides)
+    low = sum(min(stride * (size - 1), 0) for size, stride in zip(sizes, near, strict=True))
+    length = 1 + sum(abs(stride) * (size - 1) for size, stride in zip(sizes, near, strict=True))
     if length == 1:
-        scalars = [tile.load(cell, unchanging=True) for cell in cells]
+        scalars = [block.load(cell, unchanging=True) for cell in cells]
         return join(scalars + scalars[:1] * (width - len(cells)))
     sources: dict[str, Vec] = {}
     picks = []
     for cell in cells:
-        run = tile.at(*(0 if step else index for index, step in zip(cell, steps, strict=True)))
-        offset = sum(index * step for index, step in zip(cell, steps, strict=True)) - low
+        run = block.at(*(0 if stride else index for index, stride in zip(cell, near, strict=True)))
+        offset = sum(index * stride for index, stride in zip(cell, near, strict=True)) - low
         start = max(min(offset - offset % width, length - width), 0)
         window = Lanes(low + start, min(width, length), width)
         source = run.flat(length).load(window, unchanging=True)
@@ -46,16 +46,16 @@ def load_cells(tile: Array, cells: Sequence[tuple[int, ...]], width: int) -> Vec
     return _pick(list(sources.values()), picks + picks[:1] * (width - len(cells)))
 
 
-def _steps_within_runs(sizes: Sequence[int], strides: Sequence[Size]) -> list[int]:
+def _near_strides(sizes: Sequence[int], strides: Sequence[Size]) -> list[int]:
     """The stride of each axis whose elements lie close together in memory, and 0 for the rest."""
-    steps = [0] * len(sizes)
+    near = [0] * len(sizes)
     known = [(abs(s), axis, s) for axis, s in enumerate(strides) if isinstance(s, int)]
     reach = 0
     for distance, axis, stride in sorted(known):
         if sizes[axis] > 1 and distance <= reach + NEAR:
-            steps[axis] = stride
+            near[axis] = stride
             reach += distance * (sizes[axis] - 1)
-    return steps
+    return near
 
 
 def _pick(sources: Sequence[Vec], picks: Sequence[int]) -> Vec:

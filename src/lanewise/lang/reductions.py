@@ -1,4 +1,4 @@
-"""Reductions of several vectors at once."""
+"""Tree reductions and horizontal reductions, of several vectors at once."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -23,13 +23,13 @@ def across_each(combine: Combine, parts: Sequence[Vec]) -> Vec:
     There are at most as many vectors as lanes. The result's width is the next power of two.
     """
     width, count = parts[0].width, 1 << (len(parts) - 1).bit_length()
-    folded = [*parts, *[parts[-1]] * (count - len(parts))]
+    partial = [*parts, *[parts[-1]] * (count - len(parts))]
     half = width // 2
     while half:
-        # Every block of 2·half lanes is folded in two, and makes room for another vector's.
+        # Every block of 2·half lanes is halved, and makes room for another vector's.
         low = [lane - half + width if lane & half else lane for lane in range(width)]
         high = [lane + half for lane in low]
-        pairs = zip(folded, folded[len(folded) // 2 :], strict=False)
-        folded = [combine(shuffle(a, low, b), shuffle(a, high, b)) for a, b in pairs]
+        pairs = zip(partial, partial[len(partial) // 2 :], strict=False)
+        partial = [combine(shuffle(a, low, b), shuffle(a, high, b)) for a, b in pairs]
         half //= 2
-    return folded[0] if count == width else shuffle(folded[0], range(0, width, width // count))
+    return partial[0] if count == width else shuffle(partial[0], range(0, width, width // count))
