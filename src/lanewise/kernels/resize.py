@@ -33,7 +33,10 @@ _LONGEST_PERIOD = 8
 
 
 class Between(NamedTuple):
-    """The two neighbours of a position, and the weight of the second."""
+    """The two neighbours of a position, and the weight of the second.
+
+    A position on an element takes half of it twice, since a weight of 0 would spoil an infinity.
+    """
 
     below: Size
     above: Size
@@ -84,7 +87,7 @@ class Sampling:
         below = scaled // self.divisor
         past = scaled - below * self.divisor
         weight = _real(past) * (1 / _real(self.divisor))
-        return Between(below, below + least(past, 1), weight)
+        return Between(below, below + least(past, 1), select(weight > 0, weight, 0.5))
 
     def groups(self, length: Size) -> Iterator[list[tuple[Size, Between]]]:
         """Loops over the outputs: a whole period at a time if that is short, since its weights
@@ -103,7 +106,8 @@ class Sampling:
                 below, above = (
                     least(most(first + ahead + n, 0), length - 1) for n in (0, past > 0)
                 )
-                group.append((number * period + phase, Between(below, above, past / self.divisor)))
+                weight = past / self.divisor or 0.5
+                group.append((number * period + phase, Between(below, above, weight)))
             yield group
 
 
@@ -157,7 +161,9 @@ def resize(
         low = sample(outer, (below, *inner), image)
         if not is_linear:
             return low
-        return fma(sample(outer, (above, *inner), image) - low, weight, low)
+        # Two weights that add up to exactly 1 leave a flat region of whole numbers as it is.
+        rest = 1 - weight if isinstance(weight, Vec) else float(1 - F32.type(weight))
+        return fma(sample(outer, (above, *inner), image), 1 - rest, low * rest)
 
     for image, *row in work.over(*y.shape[:-2]):
         outer = [s.between(at, n) for s, at, n in zip(samplings, row, x.shape[1:], strict=False)]

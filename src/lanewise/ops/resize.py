@@ -53,8 +53,8 @@ class Resize(Native):
                 continue
             below, rest = _positions(s, x.shape[axis])
             low, high = (x.take(at, axis).astype(F64) for at in (below, below + (rest > 0)))
-            weight = (rest / s.divisor).reshape(-1, *[1] * (x.ndim - 1 - axis))
-            x = low + (high - low) * weight
+            weight = np.where(rest, rest / s.divisor, 0.5).reshape(-1, *[1] * (x.ndim - 1 - axis))
+            x = np.where(low == high, low, low * (1 - weight) + high * weight)
         return x
 
     def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
@@ -81,7 +81,9 @@ def simplest(sampling: FloatSampling, length: Dim) -> Sampling | FloatSampling:
             b != 0 and isinstance(n := 64 * a // b, int) and n * b == 64 * a for a, b in quotients
         )
     elif exact.divisor > 0 and 0 < sampling.count <= _MOST_COMPARED and exact.step < 2**40:
-        is_same = np.array_equal(*(nearest_indices(s, int(length)) for s in (exact, sampling)))
+        is_same = np.array_equal(
+            nearest_indices(exact, int(length)), nearest_indices(sampling, int(length))
+        )
     else:
         is_same = False
     return exact if is_same else sampling

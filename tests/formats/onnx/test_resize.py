@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lanewise as lw
 from tests.formats.onnx.agreeing import agrees
 from tests.formats.onnx.models import floats, from_text
 
@@ -59,6 +60,16 @@ def test_old_opsets_compute_their_scales(opset, call, counts):
 def test_a_blend_of_integers_is_truncated():
     text = 'g (int32[1, 3] x) => (int32[1, 12] y) { y = Resize<mode="linear">(x, "", s) }'
     agrees(from_text(text, s=np.float32([1, 4])), {"x": np.int32([[-5, 3, 10]])})
+
+
+@pytest.mark.parametrize("shape", ["1, 1, 3, 4", "1, 1, H, W"])
+@pytest.mark.parametrize("value", [np.float32(np.inf), np.uint8(255), np.uint8(77)])
+def test_a_blend_leaves_a_flat_picture_as_it_is(shape, value):
+    kind = "float" if value.dtype.kind == "f" else "uint8"
+    text = f'g ({kind}[{shape}] x) => ({kind}[] y) {{ y = Resize<mode="linear">(x, "", "", s) }}'
+    for size in [(9, 12), (37, 59)]:
+        model = lw.load(from_text(text, s=[1, 1, *size]))
+        np.testing.assert_array_equal(model(np.full((1, 1, 3, 4), value)), value)
 
 
 def test_a_loop_crops_each_box():

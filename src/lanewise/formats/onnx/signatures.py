@@ -58,6 +58,8 @@ Steering: TypeAlias = Annotated[Tensor, "steering"]
 AnyTensor: TypeAlias = Annotated[Tensor, "any type"]
 AnyValue: TypeAlias = Annotated[Value, "any value"]
 
+#: Attributes from before opset 7 that change no result.
+_IDLE = {"broadcast", "consumed_inputs", "output_sequence"}
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _NUMBERS: dict[Any, type] = {int: int, float: float, bool: bool, Ints: int, Floats: float}
 
@@ -106,8 +108,8 @@ class Translation:
         operands = [*map(argument, listed, chain(inputs, repeat(None)))]
         named = _parameters(self.function, inspect.Parameter.KEYWORD_ONLY)
         keywords = {parameter.name: argument(parameter) for parameter in named}
-        if unused:
-            raise NoTranslationError(f"the attribute {', '.join(map(repr, unused))}")
+        if unknown := [repr(name) for name in unused if name not in _IDLE]:
+            raise NoTranslationError(f"the attribute {', '.join(unknown)}")
         results = self.function(b, *operands, **keywords)
         return results if isinstance(results, tuple | list) else (results,)
 

@@ -57,7 +57,6 @@ def _constant(
 @translates("ConstantOfShape")
 def _filled(b: Builder, shape: Sizes, *, value: NDArray | None = None) -> Tensor:
     value = np.zeros((), F32) if value is None else value
-    _plain(value.dtype)
     return broadcast_to(b, reshape(b, constant(value), ()), shape)
 
 

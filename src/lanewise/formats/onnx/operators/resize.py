@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.measuring import measure, sizes_of
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last, distinct_axes
-from lanewise.formats.onnx.signatures import Floats, Ints, choice, translates
+from lanewise.formats.onnx.signatures import Ints, choice, translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, NDArray, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import depends_on_data
@@ -167,7 +167,7 @@ def _scaled(b: Builder, x: Tensor, axes: list[int], scales: Tensor) -> dict[int,
     return _changes(axes, lengths, numbers)
 
 
-def _by_scales(scales: Floats, lengths: Shape) -> list[Dim]:
+def _by_scales(scales: Sequence[float], lengths: Shape) -> list[Dim]:
     """For each axis, its count and the two terms of its scale."""
     if not all(2**-24 < scale < 2**24 for scale in scales):
         raise ArgumentError(f"the scales {tuple(scales)} must be positive, and not extreme")
@@ -196,7 +196,7 @@ def _sized(b: Builder, x: Tensor, axes: list[int], sizes: Tensor, policy: str) -
     )
 
 
-def _by_aspect(sizes: Ints, lengths: Any, pick: Any) -> list[Dim]:
+def _by_aspect(sizes: Sequence[int], lengths: Any, pick: Any) -> list[Dim]:
     if 0 in lengths:
         raise ArgumentError(f"the sizes {lengths} have no aspect ratio")
     up, down = pick(map(Fraction, sizes, lengths)).as_integer_ratio()
@@ -298,7 +298,7 @@ def _taps(axis: _Axis, method: _Method) -> tuple[NDArray, NDArray, NDArray]:
     last = axis.length - 1
     if method.coordinates == _CROP:
         # In float32, which decides whether the last output is still inside.
-        start, end = np.float32(axis.region)
+        start, end = np.array(axis.region, F32)
         outputs = np.arange(axis.count, dtype=F32)
         places = np.full(axis.count, (start + end) / 2 * last)
         if axis.count > 1:
