@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import numpy as np
-
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Tensor
-from lanewise.graph.tensor import F32, F64, I32, I64, U64
+from lanewise.graph import Builder, DType, Tensor
+from lanewise.graph.tensor import BOOL, F32, F64, I32, I64, U64
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import matmul
 from lanewise.ops.movement import Slice
-from lanewise.ops.reduction import ArgExtreme, Kind, reduce
+from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, Reduce
 from lanewise.tracing.promotion import promoted
 
 #: In a subscript, this stands for the array of indices.
@@ -67,28 +65,36 @@ def swap_axes(b: Builder, x: Tensor, *, axes: tuple[int, int]) -> Tensor:
     return shapes.transpose(b, x, [swapped.get(axis, axis) for axis in range(x.rank)])
 
 
-def summable(b: Builder, x: Tensor) -> Tensor:
-    """Integers and bools in 64 bits, as NumPy sums them."""
-    return cast(b, x, {"b": I64, "i": I64, "u": U64}.get(x.dtype.kind, x.dtype))
+def _computed_in(kind: Kind, dtype: DType) -> DType | None:
+    """The type to which a reduction casts each element as it loads it, if any."""
+    if kind in ("any", "all"):
+        return None if dtype == BOOL else BOOL
+    if kind in ("max", "min") or dtype.kind not in "biu":
+        return None
+    if kind == "mean":
+        return F32 if dtype.itemsize <= 2 else F64
+    return None if dtype in (I64, U64) else U64 if dtype.kind == "u" else I64
+
+
+def running_sums(b: Builder, x: Tensor, *, axis: int) -> Tensor:
+    dtype = _computed_in("sum", x.dtype)
+    return b.apply(CumulativeSum(shapes.resolve_axis(axis, x.rank), dtype=dtype), x)
 
 
 def reduction(
     b: Builder, x: Tensor, *, kind: Kind, axes: tuple[int, ...] | None, keep: bool
 ) -> Tensor:
-    """The mean of integers is a float."""
+    """Integers and bools are summed in 64 bits, and their mean is a float."""
     if axes is not None and len(shapes.resolve_axes(axes, x.rank)) < len(axes):
         raise ArgumentError(f"the axes {axes} name one axis twice")
-    chosen = range(x.rank) if axes is None else axes
-    if kind in ("any", "all"):
-        x = cast(b, x, np.dtype(bool))
-    elif kind in ("max", "min"):
-        for axis in shapes.resolve_axes(chosen, x.rank):
-            b.check.at_least(x.shape[axis], 1, f"for a {kind}imum, the size of axis {axis}")
-    elif x.dtype.kind in "biu" and kind == "mean":
-        x = cast(b, x, F32 if x.dtype.itemsize <= 2 else F64)
-    else:
-        x = summable(b, x)
-    return reduce(b, kind, x, chosen, keep=keep) if chosen else x
+    chosen = shapes.resolve_axes(range(x.rank) if axes is None else axes, x.rank)
+    for axis in chosen if kind in ("max", "min") else ():
+        b.check.at_least(x.shape[axis], 1, f"for a {kind}imum, the size of axis {axis}")
+    dtype = _computed_in(kind, x.dtype)
+    if not chosen:
+        return x if dtype is None else cast(b, x, dtype)
+    result = b.apply(Reduce(kind, chosen, dtype), x)
+    return result if keep else shapes.squeeze(b, result, chosen)
 
 
 def arg_extreme(b: Builder, x: Tensor, *, kind: Any, axis: int | None, keep: bool) -> Tensor:

@@ -7,8 +7,6 @@ import numpy as np
 from lanewise.api.eager import operators
 from lanewise.graph import Builder, Tensor, constant
 from lanewise.ops import selection
-from lanewise.ops.reduction import CumulativeSum
-from lanewise.ops.shapes import resolve_axis
 from lanewise.tracing import spellings
 from lanewise.tracing.parameters import axes_or_all, flag, integer
 
@@ -107,11 +105,7 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False, *, out: Any 
     return _find("min", x, axis, keepdims, out)
 
 
-def _build_cumsum(b: Builder, x: Tensor, *, axis: int) -> Tensor:
-    return b.apply(CumulativeSum(resolve_axis(axis, x.rank)), spellings.summable(b, x))
-
-
-_cumsum = operators(_build_cumsum)
+_cumsum = operators(spellings.running_sums)
 
 
 def cumsum(x: Any, axis: int, *, out: Any = None) -> Any:
