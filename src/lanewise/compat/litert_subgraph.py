@@ -6,12 +6,15 @@ import copy
 import hashlib
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.cached_source import may_cache
+from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, Error, ModelError, OutOfMemoryError
 from lanewise.base.recent import Recent
 from lanewise.formats.tflite import schema
@@ -20,7 +23,7 @@ from lanewise.formats.tflite.reader import TfliteSource
 from lanewise.formats.tflite.tensors import value_of
 from lanewise.formats.tflite.validation import require_supported
 from lanewise.formats.tflite.variables import Key
-from lanewise.graph import NDArray, Tensor
+from lanewise.graph import NDArray, OpenSizeError, Tensor
 from lanewise.graph.dims import is_fixed
 from lanewise.runtime.engine import Engine
 from lanewise.runtime.executable import Executable
@@ -117,7 +120,8 @@ class Subgraph:
         if self._run is not _not_ready:
             return
         try:
-            source = self._opened_source()
+            with self._limited():
+                source = self._opened_source()
             typed = [(shape, x.dtype) for shape, x in zip(self._shapes, source.inputs, strict=True)]
             if [(x.shape, x.dtype) for x in self._inputs] != typed:
                 self._inputs, self._spares = ([np.zeros(*x) for x in typed] for _ in range(2))
@@ -156,7 +160,18 @@ class Subgraph:
         assert self._source
         wanted = tuple(self._source.names[index] for index in tensors)
         steering = [inputs[at] for at in self._source.steering]
-        return self._engine.find(tuple(self._shapes), wanted, steering)
+        with self._limited():
+            return self._engine.find(tuple(self._shapes), wanted, steering)
+
+    def _limited(self) -> AbstractContextManager[None]:
+        """The limits are those with which the interpreter was made."""
+        return limits.applied(self._machine.limits)
+
+    def _execute(
+        self, executable: Executable, sizes: dict[str, int], *arrays: NDArray
+    ) -> Sequence[NDArray]:
+        with self._limited():
+            return executable.run(arrays, sizes)
 
     def _bind(self) -> None:
         """Chooses the code for the next run."""
@@ -169,7 +184,7 @@ class Subgraph:
         self._copied_states = self._states if is_small or self._preserves_all else []
         self._result_at = {index: at for at, index in enumerate(tensors)}
         call = executable.call(sizes)
-        self._run = call.run if call else lambda *arrays: executable.run(arrays, sizes)
+        self._run = call.run if call else partial(self._execute, executable, sizes)
 
     def _variable(self, key: Key, initial: NDArray) -> NDArray:
         held = self._variables.setdefault(key, np.array(initial, initial.dtype.str, order="C"))
@@ -182,7 +197,9 @@ class Subgraph:
         assert self._source
         for index in self._initialisers:
             if index not in self._initialised:
-                for key, value in self._source.initialised_by(index).items():
+                with self._limited():
+                    values = self._source.initialised_by(index)
+                for key, value in values.items():
                     self._variable(key, value)[...] = value
                 self._initialised.add(index)
         self._initialisers = []
@@ -297,7 +314,7 @@ class Subgraph:
         executable, sizes = self._find(tensors, self._last_inputs)
         pairs = zip(self._last_states, self._states, strict=True)
         states = [np.frombuffer(raw, x.dtype).reshape(x.shape).copy() for raw, x in pairs]
-        results = executable.run([*self._last_inputs, *states], sizes)
+        results = self._execute(executable, sizes, *self._last_inputs, *states)
         self._others = dict(zip(tensors, results, strict=True)) | self._others
         if watches and self._run != self._run_steered:
             self._watched.append(index)
@@ -317,7 +334,12 @@ class Subgraph:
 
     def _infer_shapes(self) -> dict[int, Any]:
         assert self._source
-        values = self._source.translated([Tensor(x.shape, x.dtype) for x in self._inputs]).values
+        inputs = [Tensor(x.shape, x.dtype) for x in self._inputs]
+        try:
+            with self._limited():
+                values = self._source.translated(inputs).values
+        except OpenSizeError:  # Only a run can tell.
+            return {}
         tensors = {index: x for index, x in values.items() if isinstance(x, Tensor)}
         return {index: x.shape for index, x in tensors.items() if is_fixed(x.shape)}
 

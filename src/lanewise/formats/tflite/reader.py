@@ -19,6 +19,8 @@ from lanewise.formats.tflite.validation import require_supported, validate
 from lanewise.formats.tflite.variables import Key, Variables
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
+from lanewise.graph.interpreter import Evaluator, interpret, known
+from lanewise.graph.source import Compile, Run
 
 
 def read_tflite(data: bytes) -> TfliteSource:
@@ -54,9 +56,8 @@ class TfliteSource(Source):
         return read_metadata(self.file)
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
-        wanted = self.subgraph.outputs if outputs is None else list(map(self._index_of, outputs))
         scope = self.translated(inputs)
-        results = [scope.tensor(index) for index in wanted]
+        results = self._results(scope, outputs)
         states = scope.variables.states()
         for key, state in states.items():
             try:
@@ -66,19 +67,35 @@ class TfliteSource(Source):
         self.state_keys = tuple(states)
         return scope.builder.finish(inputs, results, list(states.values()))
 
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+        """Each operator is computed as it is translated."""
+
+        def run(arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+            scope = self._scope(Evaluator())
+            translate(scope, [*map(known, arrays)])
+            if scope.variables.before:
+                raise UnsupportedError("the model needs a state beside shapes that depend on data")
+            return interpret(scope.builder.finish([], self._results(scope, outputs)), ())
+
+        return run
+
     def translated(self, inputs: Sequence[Tensor]) -> Scope:
-        scope = self._scope()
+        scope = self._scope(Builder())
         translate(scope, inputs)
         return scope
 
     def initialised_by(self, subgraph: int) -> dict[Key, NDArray]:
         """What an initialiser gives the variables that are not constants."""
-        scope = self._scope()
+        scope = self._scope(Builder())
         values = scope.initialise(subgraph)
         return {key: values[key] for key in values.keys() - scope.variables.frozen}
 
-    def _scope(self) -> Scope:
-        return Scope(self.file, self.index, Builder(), Variables.of(self.file), translate)
+    def _scope(self, builder: Builder) -> Scope:
+        return Scope(self.file, self.index, builder, Variables.of(self.file), translate)
+
+    def _results(self, scope: Scope, names: Sequence[str] | None) -> list[Tensor]:
+        wanted = self.subgraph.outputs if names is None else map(self._index_of, names)
+        return [scope.tensor(index) for index in wanted]
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         return self.file.data, {}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Dim, NDArray, Shape, Tensor, constant
 from lanewise.graph.dims import product
@@ -12,27 +11,16 @@ from lanewise.graph.tensor import BOOL, I64
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.movement import Concat, Reshape
-
-#: How far back a list is followed to find the parts of it that are known.
-_LONGEST_TRAIL = 16
+from lanewise.ops.movement import Slice
 
 
-def elements_of(b: Builder, x: Tensor, steps: int = _LONGEST_TRAIL) -> list[Dim | Tensor]:
+def elements_of(b: Builder, x: Tensor) -> list[Dim | Tensor]:
     """Each element of an integer tensor: a dimension if it is known, and else a scalar tensor."""
-    limits.require("nodes", int(x.size), "a list of sizes has {} elements")
-    if (known := shapes.sizes_in(x)) is not None:
-        return list(known)
-    node = b.producer(x)
-    if node and steps and (node.op == Concat(0) or isinstance(node.op, Reshape)):
-        return [
-            element
-            for part in node.inputs
-            if part.size != 0
-            for element in elements_of(b, part, steps - 1)
-        ]
-    parts = shapes.split(b, shapes.reshape(b, x, [-1]), [1] * int(x.size), 0)
-    return [shapes.reshape(b, part, ()) for part in parts]
+
+    def picked(at: int) -> Tensor:
+        return shapes.reshape(b, b.apply(Slice(0, at, 1), shapes.reshape(b, x, [x.size])), ())
+
+    return [picked(at) if n is None else n for at, n in enumerate(shapes.elements_of(b, x))]
 
 
 def as_scalar(b: Builder, element: Dim | Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Op, Quant, Shape, Tensor
 from lanewise.graph.dims import fixed, larger
 from lanewise.graph.tensor import F32
-from lanewise.kernels.resize import Sampling
+from lanewise.kernels.resize import FloatSampling, Sampling
 from lanewise.kernels.windows import Window
 from lanewise.ops import elementary, shapes
 from lanewise.ops.casts import cast, dequantize, quantize
@@ -19,8 +19,10 @@ from lanewise.ops.convolution import Conv
 from lanewise.ops.dynamic_quantization import through_bytes
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
-from lanewise.ops.resize import Resize
+from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.transposed_convolution import ConvTranspose
+
+_BELOW_HALF = 0.5 - 2**-25
 
 
 def windows_over(call: Call, lengths: Shape, sizes: Shape) -> tuple[Window, ...]:
@@ -196,16 +198,10 @@ def resize_bilinear(call: Call) -> Tensor:
 def resize_nearest_neighbor(call: Call) -> Tensor:
     corners, centres = call["align_corners"], call["half_pixel_centers"]
 
-    def sample(length: Dim, count: Dim) -> Sampling:
-        span, steps = (
-            (length - 1, larger(count - 1, 1)) if corners and count != 1 else (length, count)
-        )
-        sampling = (
-            Sampling(count, 2 * span, span, 2 * steps)
-            if centres
-            else Sampling(count, span, 0, steps)
-        )
-        return sampling.rounded() if corners else sampling
+    def sample(length: Dim, count: Dim) -> Sampling | FloatSampling:
+        ratio = (length - 1, larger(count - 1, 1)) if corners and count != 1 else (length, count)
+        threshold = _BELOW_HALF if corners else 1.0
+        return simplest(FloatSampling(count, ratio, shift=centres / 2, threshold=threshold), length)
 
     resize = Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "nearest")
     return call.apply(resize, call.raw(0))

@@ -26,7 +26,7 @@ from lanewise.ops.movement import Movement, Pad
 from lanewise.ops.normalization import Norm, Normalize
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Reduce, identity, reduce
-from lanewise.ops.resize import Resize
+from lanewise.ops.resize import Resize, nearest_indices
 from lanewise.ops.rounding import is_nan
 from lanewise.ops.softmax import QuantizedSoftmax, Softmax
 from lanewise.ops.transposed_convolution import ConvTranspose
@@ -184,8 +184,7 @@ def _resize(b: Builder, op: Resize, x: Tensor) -> Tensor | None:
     if op.mode == "linear":
         return None
     for axis, s in enumerate(op.samplings, 1):
-        positions = (np.arange(s.count) * s.step + s.offset) // s.divisor
-        x = _picked(b, x, axis, np.clip(positions, 0, int(x.shape[axis]) - 1))
+        x = _picked(b, x, axis, nearest_indices(s, int(x.shape[axis])))
     return x
 
 
