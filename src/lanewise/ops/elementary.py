@@ -7,8 +7,12 @@ import numpy as np
 from lanewise import lang
 from lanewise.graph import Builder, NDArray, Tensor
 from lanewise.lang import Var, Vec, loop, math, select
-from lanewise.ops.arithmetic import NUMBERS, multiply
-from lanewise.ops.elementwise import elementwise, on_numpy
+from lanewise.ops.arithmetic import NUMBERS, Where, add, equal, multiply
+from lanewise.ops.casts import Cast
+from lanewise.ops.elementwise import Elementwise, elementwise, on_numpy
+from lanewise.ops.movement import Reshape
+from lanewise.ops.reduction import Reduce
+from lanewise.ops.rounding import absolute
 
 
 @elementwise(np.exp, exact=False)
@@ -83,12 +87,31 @@ def raise_to(b: Builder, x: Tensor, y: Tensor) -> Tensor:
         case 4, _:
             return b.apply(square, b.apply(square, x))
         case 0.5, "f":
-            return b.apply(sqrt, x)
+            return _root(b, sqrt, x, np.inf)
         case -0.5, "f":
-            return b.apply(rsqrt, x)
+            return _root(b, rsqrt, x, 0)
         case -1, "f":
             return b.apply(reciprocal, x)
     return b.apply(power, x, y)
+
+
+def _root(b: Builder, root: Elementwise, x: Tensor, at_infinity: float) -> Tensor:
+    """A power is the same at −∞ as at ∞, and at −0 as at 0, which a root is not."""
+    y = b.apply(root, x)
+    if _is_unsigned(b, x):  # As a variance is. The bare root lets a norm be found.
+        return y
+    return b.apply(Where(), b.apply(equal, x, -np.inf), at_infinity, b.apply(absolute, y))
+
+
+def _is_unsigned(b: Builder, x: Tensor, depth: int = 8) -> bool:
+    if x.data is not None:
+        return not np.signbit(x.data).any()
+    if depth == 0 or (node := b.producer(x)) is None:
+        return False
+    if node.op in (absolute, square) or (node.op is multiply and len(set(node.inputs)) == 1):
+        return True
+    keeps_sign = node.op in (add, multiply) or isinstance(node.op, Cast | Reduce | Reshape)
+    return keeps_sign and all(_is_unsigned(b, y, depth - 1) for y in node.inputs)
 
 
 @elementwise(np.sin, exact=False)

@@ -84,7 +84,8 @@ def fmod(a: Vec, b: Vec) -> Vec:
 def remainder(a: Vec, b: Vec) -> Vec:
     """The remainder with the sign of `b`, as in Python."""
     left = fmod.vector(a, b)
-    return select(_opposed(left, b), left + b, left)
+    left = select(_opposed(left, b), left + b, left)
+    return vec.copy_sign(left, b) if a.dtype.kind == "f" else left
 
 
 def _opposed(a: Vec, b: Vec) -> Vec:

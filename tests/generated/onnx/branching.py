@@ -192,7 +192,7 @@ def squeezed_if_single(g, x):
 
 
 def summed(g, x):
-    return g("ReduceSum", x, axes=[0])
+    return g(g.pick("ReduceSum", "ReduceMean", "ReduceMax"), x, axes=[0])
 
 
 def best_or_nothing(g, x):

@@ -67,7 +67,15 @@ class _Disturber:
         for at in results:
             y, node.output[at] = node.output[at], self._name()
             after += self._error(node.output[at], y, self._floats[y], node.op_type in _APPROXIMATED)
+        if node.op_type == "InstanceNormalization":
+            after[:0] = self._cancellation(node, self._floats[y])
         return [*before, node, *after]
+
+    def _cancellation(self, node, dtype):
+        """The runtime scales x and its mean apart, by up to 1 / √ε, and then subtracts them."""
+        y, node.output[0], error = node.output[0], self._name(), self._name()
+        yield from self._noisy("Mul", node.input[0], error, dtype, 0, 2**-14)
+        yield helper.make_node("Add", [node.output[0], error], [y])
 
     def _error(self, x, y, dtype, is_absolute=False):
         scaled = self._name() if is_absolute else y
@@ -85,7 +93,9 @@ class _Disturber:
         seed = self._count**2
         if self._opset < 22:
             limits = {"low": low, "high": high, "seed": float(seed)}
-            yield helper.make_node("RandomUniformLike", [like], [noise], dtype=code_of(F32), **limits)
+            yield helper.make_node(
+                "RandomUniformLike", [like], [noise], dtype=code_of(F32), **limits
+            )
             return
         # The runtime has no generators of later opsets, but a Dropout that trains tosses coins.
         constants = [np.float32(0.5), np.True_, np.float32(low), np.float32(high)]

@@ -148,7 +148,7 @@ class Draft:
         inputs = [self._operand(x, self.dtype if like == BOOL else like) for x in given]
         present = [x for x in inputs if x]
         types = dtype if isinstance(dtype, list) else [dtype or _result_type(schema, inputs)]
-        if reason := reason_to_avoid(self, operator, present[0].dtype if present else None, named):
+        if reason := reason_to_avoid(self, operator, present[0].dtype, named):
             raise UnsuitableError(reason)
         features = next((x.features for x in present if x.features), None)
         is_size = operator in ("Shape", "Size") or (

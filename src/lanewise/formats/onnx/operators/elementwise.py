@@ -94,7 +94,7 @@ def _where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @translates("Pow")
 def _power(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     mixed = x.dtype.kind != "f" and y.dtype.kind == "f"
-    common = F64 if mixed else x.dtype
+    common = F64 if mixed else F32 if x.dtype == F16 != y.dtype else x.dtype
     return cast(b, elementary.raise_to(b, cast(b, x, common), cast(b, y, common)), x.dtype)
 
 
@@ -217,6 +217,6 @@ def _thresholded_relu(b: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @translates("Shrink")
 def _shrink(b: Builder, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     if x.dtype.kind != "f":
-        raise NoTranslationError(f"the type {x.dtype}")
+        return cast(b, _shrink(b, cast(b, x, F64), bias=bias, lambd=lambd), x.dtype)
     above = b.apply(Where(), b.apply(greater, x, lambd), b.apply(subtract, x, bias), 0)
     return b.apply(Where(), b.apply(less, x, -lambd), b.apply(add, x, bias), above)

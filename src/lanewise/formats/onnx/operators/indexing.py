@@ -9,6 +9,7 @@ from lanewise.formats.onnx.operators.elementwise import at_least_float32
 from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.signatures import choice, translates
 from lanewise.graph import Builder, Tensor, constant
+from lanewise.graph.dims import smaller
 from lanewise.graph.tensor import I64
 from lanewise.ops import selection
 from lanewise.ops.arithmetic import Where, add, divide, greater_equal, less, less_equal, subtract
@@ -104,8 +105,11 @@ def _non_zero(b: Builder, x: Tensor) -> Tensor:
 @translates("Compress")
 def _compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     x = reshape(b, x, (x.size,)) if axis is None else x
-    kept = squeeze(b, selection.non_zero(b, reshape(b, condition, (condition.size,))), [1])
-    return b.apply(Gather(resolve_axis(axis or 0, x.rank)), x, kept)
+    axis = resolve_axis(axis or 0, x.rank)
+    marks = reshape(b, condition, (condition.size,))
+    if marks.size != x.shape[axis]:  # Those past the end of the axis are passed over.
+        marks = b.apply(Slice(0, 0, smaller(marks.size, x.shape[axis])), marks)
+    return b.apply(Gather(axis), x, squeeze(b, selection.non_zero(b, marks), [1]))
 
 
 @translates("TopK")

@@ -7,15 +7,18 @@ from lanewise.formats.onnx.operators.movement import flatten
 from lanewise.formats.onnx.signatures import Ints, translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Tensor, constant
-from lanewise.graph.tensor import F64
-from lanewise.ops.arithmetic import Where, add, subtract
+from lanewise.graph.checks import depends_on_data
+from lanewise.graph.dims import larger, product
+from lanewise.graph.tensor import F64, I64
+from lanewise.ops.arithmetic import Where, add, divide, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.elementary import exp, log, raise_to, sqrt, square
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.generators import one_hot
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, reduce
 from lanewise.ops.rounding import absolute, is_inf
-from lanewise.ops.shapes import reshape, resolve_axis, squeeze
+from lanewise.ops.selection import scanned_for
+from lanewise.ops.shapes import reshape, resolve_axes, resolve_axis, squeeze
 from lanewise.ops.softmax import softmax
 
 #: What is applied to each element, how they combine, and what is applied to the result.
@@ -50,9 +53,20 @@ def _reduce(
         y = _log_sum_exp(b, y, axes)
     else:
         y = b.apply(before, y) if before else y
-        y = reduce(b, kind, y, axes, keep=True) if axes else y
+        if axes:
+            y = _mean(b, y, axes) if kind == "mean" else reduce(b, kind, y, axes, keep=True)
         y = b.apply(after, y) if after else y
     return cast(b, y if keepdims else squeeze(b, y, axes), x.dtype)
+
+
+def _mean(b: Builder, x: Tensor, axes: Ints) -> Tensor:
+    """The spec leaves the mean of nothing undefined, and ONNX Runtime gives 0."""
+    count = product(x.shape[axis] for axis in resolve_axes(axes, x.rank))
+    if count != 0 and not depends_on_data(count):
+        b.check.at_least(count, 1, "the count of a mean")  # An empty input gets its own graph.
+        return reduce(b, "mean", x, axes, keep=True)
+    divisor = cast(b, constant(larger(count, 1), I64), x.dtype)
+    return b.apply(divide, reduce(b, "sum", x, axes, keep=True), divisor)
 
 
 def _log_sum_exp(b: Builder, x: Tensor, axes: Ints) -> Tensor:
@@ -96,7 +110,8 @@ def _arg_extreme(
 ) -> Tensor:
     axis = resolve_axis(axis, x.rank)
     op = ArgExtreme("max" if call.operator == "ArgMax" else "min", axis, select_last_index)
-    return b.apply(op, x) if keepdims else squeeze(b, b.apply(op, x), [axis])
+    found = scanned_for(b, op, x)
+    return found if keepdims else squeeze(b, found, [axis])
 
 
 @translates("CumSum")
@@ -121,5 +136,7 @@ def softmax_of_opset(
         return reshape(b, softmax_of_opset(b, rows, 1, opset, operator), x.shape)
     if operator != "Hardmax":
         return softmax(b, x, axis=axis, log=operator == "LogSoftmax")
-    best = squeeze(b, b.apply(ArgExtreme("max", axis), x), [axis])
+    if x.size == 0:
+        return x
+    best = squeeze(b, b.apply(ArgExtreme("max", axis, nan_wins=False), x), [axis])
     return one_hot(b, best, x.shape[axis], constant(1, x.dtype), constant(0, x.dtype), axis)
