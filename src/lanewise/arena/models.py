@@ -10,16 +10,18 @@ from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import DType, Graph, NDArray, Node, Tensor, constant
+from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
+from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.interpreter import interpret, run_node
 from lanewise.graph.tensor import F16
-from lanewise.lang.host import find_target
+from lanewise.lang.host import REFERENCE, find_target
 from lanewise.ops.casts import Quantize
 from lanewise.ops.generators import Random
 from lanewise.passes.pipeline import optimise
 from lanewise.runtime.cutting import is_all_native, native_stage
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.stepwise import Stepwise
 
 #: After these operators, a value that is a last place off can be a whole step off.
 _HAS_STEPS = re.compile(r"\b(quantize|cast|floor|ceil|round_even|trunc|sign|less|greater|equal)")
@@ -31,7 +33,8 @@ def check_model(model: Model, inputs: Mapping[str, Any]) -> Iterator[Finding]:
 
     Each step gets its operands from the NumPy definitions of the steps before it, so the first
     that fails is itself at fault. The outputs are held to the graph as the file has it, before any
-    pass. The model runs on its own target, from a fresh state.
+    pass. The model runs on its own target, from a fresh state. Where it runs step by step, having
+    no one graph for these inputs, only its outputs are checked.
 
     >>> from lanewise import arena
     >>> inputs = {"Input3": np.ones((1, 1, 28, 28), np.float32)}
@@ -41,13 +44,21 @@ def check_model(model: Model, inputs: Mapping[str, Any]) -> Iterator[Finding]:
     if not isinstance(model, Model):
         raise ArgumentError(f"check_model takes a Model, but got {type(model).__name__}")
     arrays = checked_inputs(in_order(inputs, model.inputs), model.inputs)
+    return _checked(model, arrays)
+
+
+def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
+    source, machine = model.source, Machine(find_target(model.target), model.threads)
+    names = [info.name for info in model.outputs]
     ports = [Tensor(x.shape, x.dtype) for x in arrays]
-    steering = model.source.steering
-    given = [constant(x) if at in steering else ports[at] for at, x in enumerate(arrays)]
-    graph = replace(model.source.graph(given), inputs=tuple(ports))
-    arrays += [state.initial for state in graph.states]
-    machine = Machine(find_target(model.target), model.threads)
-    return _findings(graph, arrays, [info.name for info in model.outputs], machine)
+    given = [constant(x) if at in source.steering else ports[at] for at, x in enumerate(arrays)]
+    try:
+        graph = replace(source.graph(given), inputs=tuple(ports))
+        yield from _findings(graph, [*arrays, *(x.initial for x in graph.states)], names, machine)
+    except (OpenSizeError, SizeError):
+        results = Stepwise(source, None, machine).run(arrays)
+        truths = Stepwise(source, None, Machine(REFERENCE)).run(arrays)
+        yield from _of_outputs(names, results, truths, machine, drifts=False)
 
 
 def _findings(
@@ -58,6 +69,7 @@ def _findings(
     values, sizes = dict(zip(given, arrays, strict=True)), dict[str, int]()
     readers = optimised.reader_counts.copy()
     for node in optimised.nodes:
+        require_all(optimised.requirements, sizes)
         run_node(node, values, sizes)
         operands = tuple(dict.fromkeys(x for x in node.inputs if x.value is None))
         step = Graph(operands, node.outputs, (node,))
@@ -71,7 +83,18 @@ def _findings(
     # Each quantised layer may round a step apart, and those steps add up without bound.
     drifts = any(isinstance(node.op, Quantize) for node in graph.nodes)
     results = Executable(graph, machine).run([x.copy() for x in arrays])
-    for name, got, truth in zip(names, results, interpret(graph, arrays), strict=False):
+    yield from _of_outputs(names, results, interpret(graph, arrays), machine, drifts=drifts)
+
+
+def _of_outputs(
+    names: Sequence[str],
+    results: Sequence[NDArray],
+    truths: Sequence[NDArray],
+    machine: Machine,
+    *,
+    drifts: bool,
+) -> Iterator[Finding]:
+    for name, got, truth in zip(names, results, truths, strict=False):
         if got.dtype.kind in "biufc":
             tolerance = Tolerance(math.inf) if drifts else _for_output(got.dtype)
             about = Finding(f"output {name!r}", machine.target.name, str(got.dtype))

@@ -37,8 +37,9 @@ class Requirement:
 
 
 def require_all(requirements: Iterable[Requirement], sizes: Mapping[str, int]) -> None:
+    """Checks those whose sizes are known by now."""
     for requirement in requirements:
-        if not requirement.holds(sizes):
+        if requirement.excess.symbols <= sizes.keys() and not requirement.holds(sizes):
             where = ", ".join(f"{x} = {sizes[x]}" for x in sorted(requirement.excess.symbols))
             raise SizeError(f"{requirement.message}, where {where}", requirement.origin)
 

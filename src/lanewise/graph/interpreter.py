@@ -39,15 +39,11 @@ def interpret(graph: Graph, arrays: Sequence[NDArray]) -> list[NDArray]:
     sizes: dict[str, int] = {}
     for tensor, array in values.items():
         learn_sizes(tensor, array.shape, sizes)
-
-    def check() -> None:
-        require_all((x for x in graph.requirements if x.excess.symbols <= sizes.keys()), sizes)
-
-    check()
+    require_all(graph.requirements, sizes)
     for node in graph.nodes:
         run_node(node, values, sizes)
         if node.unknowns:
-            check()
+            require_all(graph.requirements, sizes)
     return [np.array(value_of(tensor, values, sizes), order="C") for tensor in graph.results]
 
 

@@ -12,6 +12,7 @@ from lanewise.graph import Builder, Dim, DType, Shape, Tensor, constant
 from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import bounds, ceil_div, product, smaller, typical
 from lanewise.graph.tensor import I64
+from lanewise.ops.casts import Cast
 from lanewise.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
 
 #: How far back a list is followed to find the parts of it that are known.
@@ -49,7 +50,8 @@ def elements_of(b: Builder, x: Tensor, steps: int = _LONGEST_TRAIL) -> list[Dim 
     if (known := sizes_in(x)) is not None:
         return list(known)
     node = b.producer(x)
-    if node and steps and (node.op == Concat(0) or isinstance(node.op, Reshape)):
+    keeps_them = node and (node.op in (Concat(0), Cast(I64)) or isinstance(node.op, Reshape))
+    if node and keeps_them and steps and node.inputs[0].dtype.kind in "iu":
         return [element for part in node.inputs for element in elements_of(b, part, steps - 1)]
     return [None] * int(x.size)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.arena import check_model
 from lanewise.runtime.executable import Executable
 from tests.formats.onnx.agreeing import agrees
 from tests.formats.onnx.models import floats, from_text
@@ -160,6 +161,13 @@ def test_a_model_without_a_graph_is_pickled_profiled_and_asked_for_inner_tensors
     assert model.run(inputs, ["y", "n"])["n"].tolist() == [2]
 
 
+@pytest.mark.parametrize("rest", ["arms of two ranks", "rank after a squeeze"])
+def test_the_outputs_of_a_run_step_by_step_are_checked(rest):
+    findings = [*check_model(lw.load(detector(AFTER_DETECTION[rest])), *detections([1]))]
+    assert findings[-1].name == "output 'y'"
+    assert all(finding.passed for finding in findings)
+
+
 SIZED = {
     "Reshape(x, s)": ([2, 3, 4], [0, -1, 2], [24, 1, 1], [1, 1, -1]),
     "Expand(x, s)": ([1, 1, 1], [2, 2, 12], [0, 1, 1], [3, 1, 1]),
@@ -171,6 +179,7 @@ SIZED = {
     'Resize(x, "", scales)': ([10, 10, 7], [10, 10, 25], [10, 10, 11]),
     "Pad(x, pads)": ([0, 1, 2], [1, 0, 0], [0, 0, -3]),
     "Range(start, end, start)": ([1, 1, 5], [2, 1, 9], [3, 1, 0]),
+    "If(is_one) " + arms("p = Neg(x)", "q = Tile(x, s)"): ([1, 1, 1], [1, 2, 3], [2, 1, 2]),
     "TopK(x, k)": ([1, 1, 3], [1, 1, 12], [1, 1, 1]),
 }
 
@@ -179,6 +188,7 @@ SIZED = {
 def test_a_size_that_is_an_input_plans_nothing_again(call, sizes, plans):
     text = f"""g (float[1, 2, 12] x, int64[3] s) => (float[] y) {{
         f = Cast<to=1>(s) scales = Div(f, ten) pads = Concat<axis=0>(s, s) k = Gather(s, two)
+        whole = Gather(s, nought) is_one = Equal(k, whole)
         start = Gather(f, nought) end = Gather(f, second) y{", i" * ("TopK" in call)} = {call} }}"""
     data = from_text(text, origin=[0, 0, 0], ten=np.float32(10), two=[2], nought=0, second=2)
     agrees(data, *({"x": floats(1, 2, 12), "s": np.array(s)} for s in sizes), cache=False)

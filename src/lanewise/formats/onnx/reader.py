@@ -90,10 +90,15 @@ class OnnxSource(Source):
         if is_vague and not any(x.any_rank for x in self.inputs):
             # A graph may need exact sizes or the steering inputs' values, which are not known yet.
             with suppress(OpenSizeError):
-                results = self.graph([*map(_open_tensor, self.inputs)]).outputs
+                graph = self.graph([*map(_open_tensor, self.inputs)])
+                is_sure = not any(x.is_guess for x in graph.requirements)
                 declared = [
-                    replace(x, dtype=y.dtype, shape=x.shape or _without_symbols(y))
-                    for x, y in zip(declared, results, strict=True)
+                    replace(
+                        x,
+                        dtype=y.dtype,
+                        shape=(x.shape or _without_symbols(y)) if is_sure else x.shape,
+                    )
+                    for x, y in zip(declared, graph.outputs, strict=True)
                 ]
         if any(x.dtype is None for x in declared):
             from lanewise.formats.onnx.inferring import with_inferred_types

@@ -26,7 +26,8 @@ _Origins = MutableMapping[str, _Origin | None]
 
 
 def steering_inputs(main: Body) -> tuple[int, ...]:
-    """Each new value of these costs a new graph, so one that may well be a count is not taken."""
+    """Each new value of these costs a new graph, so one that may well be a count is not taken:
+    a number chooses a mode only if it is tested for equality, and never meets other data."""
     origins: _Origins = {
         x.name: _Origin(frozenset([at]), True, x.dtype == bool) if _is_small(x) else None
         for at, x in enumerate(main.inputs)
@@ -35,6 +36,8 @@ def steering_inputs(main: Body) -> tuple[int, ...]:
         return ()
     floats = {at for at, x in enumerate(main.inputs) if x.dtype and x.dtype.kind == "f"}
     found: set[int] = set()
+    modes: set[int] = set()
+    counts: set[int] = set()
 
     def walk(body: Body, known: _Origins) -> None:
         known.update(dict.fromkeys(body.constants, _Origin()))
@@ -44,7 +47,7 @@ def steering_inputs(main: Body) -> tuple[int, ...]:
                 origin = known.get(name)
                 usable = origin and (origin.direct or floats.isdisjoint(origin.inputs))
                 if origin and usable and (origin.is_mode or call.operator != "If"):
-                    found.update(origin.inputs)
+                    (modes if call.operator == "If" else found).update(origin.inputs)
             for inner in call.bodies:
                 walk(inner, ChainMap({x.name: None for x in inner.inputs}, known))
             read = () if call.operator in ("Shape", "Size") else call.reads
@@ -53,9 +56,12 @@ def steering_inputs(main: Body) -> tuple[int, ...]:
             is_mode = call.operator == "Equal" or all(part.is_mode for part in parts)
             result = _Origin(inputs, False, is_mode) if len(parts) == len(read) else None
             known.update(dict.fromkeys(call.outputs, result))
+            if result is None or call.operator in ("ConstantOfShape", "Range"):
+                used = (origin for name in call.inputs if (origin := known.get(name)))
+                counts.update(*(origin.inputs for origin in used if not origin.is_mode))
 
     walk(main, origins)
-    return tuple(sorted(found))
+    return tuple(sorted(found | (modes - counts)))
 
 
 def _is_small(x: Declared) -> bool:

@@ -9,13 +9,12 @@ any constants, and the long stretches between the breaks stay compiled.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.base.errors import LimitError, ModelError
 from lanewise.base.forking import no_fork
-from lanewise.base.recent import Recent
 from lanewise.formats.onnx.signatures import TRANSLATIONS, Subgraph, Value
 from lanewise.formats.onnx.structure import Body, Call, Declared
 from lanewise.formats.onnx.translating import Scope, Translator, bound, only_tensors
@@ -26,8 +25,6 @@ from lanewise.graph.source import Compile, Run
 
 #: A section with fewer calls and elements than these is as quick on NumPy.
 _FEW_CALLS, _FEW_ELEMENTS = 8, 1 << 14
-#: For how many combinations of its operands' ranks a section keeps a plan.
-_KEPT_PLANS = 8
 
 
 def stepwise(main: Body, outputs: Sequence[str] | None, compile: Compile, fallback: bool) -> Run:
@@ -48,12 +45,13 @@ class _Context:
     fallback: bool
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Plan:
     """A section's code, for operands whose sizes are open where they have been seen to change."""
 
     shapes: list[Shape]
-    run: Run | None = None
+    #: None for a break that needs its operands' values.
+    run: Run | None
 
 
 class _Section:
@@ -62,7 +60,8 @@ class _Section:
     def __init__(self, body: Body, context: _Context, *, is_break: bool = False) -> None:
         self._body, self._context, self._is_break = body, context, is_break
         self._pieces: list[_Section] = []
-        self._plans: Recent[list[_Plan]] = Recent(_KEPT_PLANS)
+        #: By the types and ranks of the operands.
+        self._plans: dict[Hashable, _Plan] = {}
         self._subgraphs: dict[Body, _Section] = {}
         self._is_long = (
             len(body.calls) >= _FEW_CALLS
@@ -113,20 +112,20 @@ class _Section:
         return _EagerTranslator(self, self._context).translate(self._body, scope, Evaluator(), ())
 
     def _plan_for(self, operands: Sequence[Tensor]) -> _Plan:
-        plans = self._plans.get(tuple((x.dtype, x.rank) for x in operands), list)
-        seen = plans[-1].shapes if plans else [x.shape for x in operands]
+        key = tuple((x.dtype, x.rank) for x in operands)
+        plan = self._plans.get(key)
+        seen = plan.shapes if plan else [x.shape for x in operands]
         shapes = [_opened(old, x.shape) for old, x in zip(seen, operands, strict=True)]
-        if plans and shapes == seen:
-            return plans[-1]
-        plan = _Plan(shapes)
+        if plan and shapes == seen:
+            return plan
+        inputs = [Tensor(shape, x.dtype) for shape, x in zip(shapes, operands, strict=True)]
         try:
-            plan.run = self._compiled(
-                [Tensor(n, x.dtype) for n, x in zip(shapes, operands, strict=True)]
-            )
+            plan = _Plan(shapes, self._compiled(inputs))
         except SizeError:
             if not self._is_break:
                 raise
-        plans[:] = [plan]
+            plan = _Plan(shapes, None)
+        self._plans[key] = plan
         return plan
 
     @no_fork()
