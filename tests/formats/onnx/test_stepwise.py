@@ -192,7 +192,7 @@ def test_a_size_that_is_an_input_plans_nothing_again(call, sizes, plans):
         start = Gather(f, nought) end = Gather(f, second) y{", i" * ("TopK" in call)} = {call} }}"""
     data = from_text(text, origin=[0, 0, 0], ten=np.float32(10), two=[2], nought=0, second=2)
     agrees(data, *({"x": floats(1, 2, 12), "s": np.array(s)} for s in sizes), cache=False)
-    assert len(plans) == 1
+    assert len(plans) == (3 if "branch" in call else 1)  # Each arm has a plan of its own.
 
 
 @pytest.mark.parametrize("end", [9999, 10**6, 10**9, 2**31 - 1, 2**63 - 1])
