@@ -6,19 +6,10 @@ python -m tests.generated tflite 417 --verbose
 
 import argparse
 import importlib
-import os
 import sys
-import traceback
-import warnings
-from collections import Counter
-from functools import partial
 
 from lanewise.bench import peers
-from tests.campaigns import Death, campaign
-from tests.generated.comparing import RuntimeRefusesError
-
-_AGREED, _REFUSED, _DISAGREED = "agreed", "refused by the runtime", "disagreed"
-_REPORT_EVERY = 500
+from tests.generated.reporting import report
 
 
 def main():
@@ -35,35 +26,7 @@ def main():
     peers.forbid_telemetry()
     check = importlib.import_module(f"tests.generated.{options.format}.checking").check
     seeds = range(options.first, options.first + options.count)
-    endings = Counter(dict.fromkeys([_AGREED, _REFUSED, _DISAGREED], 0))
-    for seed, result in campaign(partial(_ending, check, options.verbose), seeds, options.jobs):
-        ending, reason = (_DISAGREED, result.cause) if isinstance(result, Death) else result
-        endings[ending] += 1
-        if ending == _DISAGREED or (reason and options.verbose):
-            print(f"seed {seed} {ending}: {reason}", flush=True)
-        if endings.total() % _REPORT_EVERY == 0 and endings.total() < len(seeds):
-            print(f"so far: {_totals(endings)}", flush=True)
-    seconds = os.times().children_user + os.times().children_system
-    print(
-        f"{len(seeds)} .{options.format} files in {seconds:.0f} s of CPU time: {_totals(endings)}"
-    )
-    return endings[_DISAGREED] > 0
-
-
-def _ending(check, verbose, seed):
-    warnings.simplefilter("ignore")
-    try:
-        check(seed)
-    except RuntimeRefusesError as error:
-        return _REFUSED, str(error)
-    except Exception as error:
-        brief = f"{type(error).__name__}: {error}".splitlines()[0]
-        return _DISAGREED, traceback.format_exc(limit=-6) if verbose else brief
-    return _AGREED, None
-
-
-def _totals(endings):
-    return ", ".join(f"{count} {ending}" for ending, count in endings.items())
+    return report(check, seeds, "seed", options.jobs, options.verbose) > 0
 
 
 if __name__ == "__main__":

@@ -92,8 +92,8 @@ def test_other_types(name, dtype):
         (2, ["square"]),
         (3, ["square", "multiply"]),
         (4, ["square", "square"]),
-        (0.5, ["sqrt"]),
-        (-0.5, ["rsqrt"]),
+        (0.5, ["sqrt", "equal", "absolute", "where"]),
+        (-0.5, ["rsqrt", "equal", "absolute", "where"]),
         (-1, ["reciprocal"]),
         (1.7, ["power"]),
         ([[2]], ["power"]),
@@ -104,3 +104,10 @@ def test_a_simple_exponent_is_cheap(exponent, names):
     graph = b.finish([x], [elementary.raise_to(b, x, constant(exponent, F32))])
     assert [node.op.name for node in graph.nodes] == names
     np.testing.assert_allclose(interpret(graph, [values])[0], values ** np.array(exponent), 1e-6)
+
+
+def test_a_power_of_a_variance_is_a_bare_root():
+    b, x = Builder(), Tensor((3,), F32)
+    variance = b.apply(arithmetic.add, b.apply(elementary.square, x), 1e-5)
+    graph = b.finish([x], [elementary.raise_to(b, variance, constant(-0.5, F32))])
+    assert [node.op.name for node in graph.nodes] == ["square", "add", "rsqrt"]

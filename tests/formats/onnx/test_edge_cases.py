@@ -1,7 +1,5 @@
 """Standard operators where their spec is silent, or easy to misread: ONNX Runtime decides."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -58,7 +56,9 @@ def test_the_average_of_only_padding_is_zero():
 def test_automatic_padding_with_a_stride_longer_than_the_window(side):
     node = f'Conv<strides=[6], auto_pad="SAME_{side}">(x, w)'
     model = from_text(f"g (float[1, 2, n] x) => (float[] y) {{ y = {node} }}", w=floats(3, 2, 2))
-    check_with_peer(model, *({"x": floats(1, 2, n)} for n in range(7, 13)))
+    pool = on_rows(f'AveragePool<kernel_shape=[2], strides=[6], auto_pad="SAME_{side}">')
+    for data in (model, pool):
+        check_with_peer(data, *({"x": floats(1, 2, n)} for n in range(7, 13)))
 
 
 def test_automatic_padding_allows_for_dilation_as_the_spec_says():
@@ -80,7 +80,8 @@ def test_a_triangle_of_any_type(dtype):
     check("Trilu", np.ones((2, 3, 4), dtype), np.array(1), upper=0)
 
 
-@pytest.mark.parametrize(("operator", "axis"), itertools.product(["ArgMax", "ArgMin"], [0, 1]))
+@pytest.mark.parametrize("operator", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("last", [0, 1])
 def test_a_nan_is_the_extreme_only_if_it_comes_first(operator, axis, last):
     x = floats(19, 19).round(1)

@@ -36,7 +36,8 @@ class Sliding(AttributeGroup):
         windows, odd_before = self.as_stated(x, filters), self.odd_before
         if odd_before is None:
             return windows
-        return tuple(_same(w, n, odd_before) for w, n in zip(windows, x.shape[2:], strict=True))
+        pairs = zip(windows, x.shape[2:], strict=True)
+        return tuple(_same(w, n, odd_before, is_pool=filters is None) for w, n in pairs)
 
     def as_stated(self, x: Tensor, filters: Tensor | None) -> tuple[Window, ...]:
         sizes, count = fixed(filters.shape[2:]) if filters else self.kernel_shape, x.rank - 2
@@ -53,14 +54,15 @@ class Sliding(AttributeGroup):
         return tuple(map(Window, sizes, strides, dilations, pads[:count], pads[count:]))
 
 
-def _same(window: Window, length: Dim, odd_before: bool) -> Window:
+def _same(window: Window, length: Dim, odd_before: bool, *, is_pool: bool) -> Window:
     """With ⌈length / stride⌉ outputs."""
     needed = (ceil_div(length, window.stride) - 1) * window.stride + window.extent - length
     padded = _padded(window, larger(needed, 0), odd_before)
     if window.stride < window.extent + 2:
         return padded
-    # Where a long stride leaves input over, ONNX Runtime skips half of that at the start.
-    return replace(padded, before=padded.before - larger(-needed - odd_before, 0) // 2)
+    # Where a long stride leaves input over, ONNX Runtime skips about half of that at the start.
+    spare = -needed - odd_before - (0 if is_pool else 1)
+    return replace(padded, before=padded.before - larger(spare, 0) // 2)
 
 
 def _padded(window: Window, total: Dim, odd_before: bool) -> Window:
