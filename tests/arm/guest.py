@@ -10,11 +10,16 @@ from functools import partial
 from multiprocessing.connection import Connection
 from unittest import mock
 
+from llvmlite.binding import ObjectFileRef
+
 import lanewise as lw
 from lanewise import arena
 from lanewise.arena import checking
+from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
 from lanewise.native import compiler, workers
+from lanewise.native.arguments import is_finite_array
+from lanewise.native.code import Routine
 from lanewise.native.selfcheck import mismatches
 
 THREADS = 2
@@ -62,6 +67,14 @@ def outputs(path, inputs):
     steps = models[0].steps({name: x.shape for name, x in inputs.items()})
     results = [list(model.run(inputs).values()) for model in models]
     return models[0].target, {step.runs_on for step in steps}, *results
+
+
+def sections_for_windows():
+    """The names of those that hold anything. LLVM assembles only for the CPU that it runs on."""
+    target = target_for("neon", "aarch64-pc-windows-msvc")
+    ir = str(Routine(is_finite_array).trace("own", target))
+    file = ObjectFileRef.from_data(compiler.compile_object(ir, target))
+    return [section.name() for section in file.sections() if section.size()]
 
 
 def run_pytest(*arguments):

@@ -56,6 +56,10 @@ def test_instructions_are_like_their_equivalents(on_guest):
     assert on_guest(guest.unaided, guest.wrong_instructions) == []
 
 
+def test_an_object_for_windows_is_one_section(on_guest):
+    assert on_guest(guest.unaided, guest.sections_for_windows) == [b".text"]
+
+
 def test_a_model_with_no_help_from_the_host(on_guest, zoo):
     path, inputs = zoo("tiny_ad_int8.tflite"), zoo.inputs("tiny_ad_int8.tflite")
     *_, results = on_guest(guest.unaided, guest.outputs, path, inputs)
