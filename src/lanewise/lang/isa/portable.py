@@ -1,26 +1,32 @@
-"""The primitives that an instruction set may override, each in code that any target runs."""
+"""The primitives that an instruction set may override, each in code that any target runs.
+
+A lane's result never depends on its neighbours or on the width of its vector.
+"""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import F32, I8, I16, I32, U8
-from lanewise.lang import floats
-from lanewise.lang.control import loop
+from lanewise.graph.tensor import F32, I8, I16, I32, U8, U32
+from lanewise.lang.control import Var, loop, when
 from lanewise.lang.conversions import clamped_to, convert
+from lanewise.lang.floats import ROUNDER, SMALLEST_NORMAL, power_of_two
 from lanewise.lang.index import Condition, Size
 from lanewise.lang.isa.instructions import Instruction, dot_by_lanes, pick_one_by_one
 from lanewise.lang.memory import Array
-from lanewise.lang.shuffles import join
+from lanewise.lang.shuffles import any_lane, join
 from lanewise.lang.targets import Target
-from lanewise.lang.vec import Vec, lanes_of, round_even
+from lanewise.lang.vec import Vec, lanes_of, round_even, select
 
 #: The bytes within which shuffles are cheapest, however wide the registers are.
 SECTION = 16
 #: By the types of the inputs and the weights, `(total, inputs, weights)` to the new total.
 Dots: TypeAlias = Mapping[tuple[DType, DType], Callable[[Vec, Vec, Vec], Vec]]
+_THREE_QUARTERS = 0x3F40_0000
+_FRACTION = 0x007F_FFFF
 
 
 @dataclass(frozen=True)
@@ -76,12 +82,24 @@ class Portable:
 
     def times_power_of_two(self, x: Vec, n: Vec) -> Vec:
         """x·2ⁿ, for whole n from −252 to 254. With float instructions, x·2^⌊n⌋ for any n."""
-        half = n * 0.5 + floats.ROUNDER
-        first = x * floats.power_of_two(half)
-        return first * floats.power_of_two(n - (half - floats.ROUNDER) + floats.ROUNDER)
+        half = n * 0.5 + ROUNDER
+        return x * power_of_two(half) * power_of_two(n - (half - ROUNDER) + ROUNDER)
 
     def split_exponent(self, x: Vec) -> tuple[Vec, Vec]:
-        return floats.split_exponent(x)
+        """m and n with x = m·2ⁿ, where m is from 0.75 to 1.5.
+
+        Where x is not a positive finite number, log(m) + n is what log(x) should be.
+        """
+        m, n = map(Var, _split_normal(x))
+        smallest, infinity = 1 << 23, 255 << 23
+        is_rare = x.bits_as(U32) - smallest >= infinity - smallest
+        with when(any_lane(is_rare), rarely=True):
+            small_m, small_n = _split_normal(x * 2.0**24)
+            special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
+            is_subnormal = (x > 0) & (x < SMALLEST_NORMAL)
+            m.value = select(is_subnormal, small_m, m.value)
+            n.value = select(is_subnormal, small_n - 24, select(is_rare, special, n.value))
+        return m.value, n.value
 
     def rsqrt_estimate(self, x: Vec) -> Vec | None:
         """1/√x to 11 bits or more, if the target has that. A subnormal may count as 0."""
@@ -98,3 +116,8 @@ class Portable:
 
     def pause(self) -> None:
         """Tells the CPU that this thread is spinning."""
+
+
+def _split_normal(x: Vec) -> tuple[Vec, Vec]:
+    above = x.bits_as(I32) - _THREE_QUARTERS
+    return ((above & _FRACTION) + _THREE_QUARTERS).bits_as(F32), convert(above >> 23, F32)
