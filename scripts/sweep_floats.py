@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.api.compiled import graph_of
-from lanewise.arena.activations import BOUNDS
+from lanewise.arena.activations import activations
 from lanewise.graph import NDArray, Tensor
 from lanewise.graph.tensor import F32
 from lanewise.lang.host import available_targets, find_target
@@ -25,6 +25,11 @@ from lanewise.runtime.machine import Machine
 CORE = ("exp", "log", "sigmoid", "tanh", "rsqrt", "floor")
 #: Between two floats of one sign, these stay between their values at the two.
 MONOTONIC = (*CORE, "erf", "atan")
+BOUNDS = {
+    name: x.function.error_bound
+    for name, x in activations().items()
+    if x.function.error_bound is not None
+}
 #: Few enough values to stay in the cache.
 CHUNK = 1 << 15
 SMALLEST_NORMAL = 2.0**-126

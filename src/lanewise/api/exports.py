@@ -6,16 +6,7 @@ from lanewise.api.jitting import jit
 from lanewise.api.loading import load
 from lanewise.api.maps import public_function as _public
 from lanewise.api.model import Model
-from lanewise.api.operators.activations import (
-    erf,
-    exp,
-    floor,
-    gelu,
-    log,
-    prelu,
-    relu_clipped,
-    rsqrt,
-)
+from lanewise.api.operators.activations import gelu, prelu, relu_clipped
 from lanewise.api.operators.arithmetic import (
     abs,
     add,
@@ -83,14 +74,21 @@ from lanewise.base.errors import (
 )
 from lanewise.graph import Quant
 from lanewise.ops import activations as _activations
+from lanewise.ops import elementary as _elementary
+from lanewise.ops import rounding as _rounding
 
 elu = _public(_activations.elu)
+erf = _public(_elementary.erf)
+exp = _public(_elementary.exp)
+floor = _public(_rounding.floor)
 hard_sigmoid = _public(_activations.hard_sigmoid)
 hard_swish = _public(_activations.hard_swish)
 leaky_relu = _public(_activations.leaky_relu)
+log = _public(_elementary.log)
 mish = _public(_activations.mish)
 relu = _public(_activations.relu)
 relu6 = _public(_activations.relu6)
+rsqrt = _public(_elementary.rsqrt)
 selu = _public(_activations.selu)
 sigmoid = _public(_activations.sigmoid)
 silu = _public(_activations.silu)

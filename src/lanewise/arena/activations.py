@@ -20,13 +20,8 @@ from lanewise.ops.elementwise import FUNCTIONS, Function
 _SHAPES = tuple(itertools.product((1, 3), (3, 6), (9, 18), (9, 18)))
 _ON_THE_GRID = {F32: Tolerance(absolute=2e-5), F16: Tolerance(absolute=1e-2)}
 _ELSEWHERE = {F32: Tolerance(2e-5, 1e-5), F16: Tolerance(1e-4, 1e-3)}
-#: The relative error that holds for every float32.
-BOUNDS = {
-    **dict.fromkeys(("exp", "log", "sigmoid", "tanh", "rsqrt", "erf", "sin", "cos", "atan"), 1e-6),
-    "floor": 0.0,
-}
-#: These are held to the grid's absolute tolerance. Others may grow too large for it.
-_MODEST = {*BOUNDS, "relu", "relu6", "relu_clipped", "leaky_relu", "swish"}
+#: These, and all with an error bound, are held to the grid's absolute tolerance.
+_MODEST = ("relu", "relu6", "relu_clipped", "leaky_relu", "swish")
 #: Values to try, by the name of a parameter.
 _SAMPLES = {
     "alpha": (0.01, 0.1, 2.0, -0.5),
@@ -65,16 +60,16 @@ class Activation:
         return self.function.reference(x, *parameters)
 
     def cases(self) -> Iterator[Case]:
+        bound = self.function.error_bound
+        tolerances = _ON_THE_GRID if self.name in _MODEST or bound is not None else _ELSEWHERE
         for dtype, (sample, parameters) in itertools.product((F32, F16), enumerate(self.samples)):
-            on_the_grid = (_ON_THE_GRID if self.name in _MODEST else _ELSEWHERE)[dtype]
             inputs = [
-                (f"the grid {shape}", grid(shape, dtype, self.is_positive), on_the_grid)
+                (f"the grid {shape}", grid(shape, dtype, self.is_positive), tolerances[dtype])
                 for shape in _SHAPES
             ]
             inputs.append(("a wide range", _wide_range(dtype), _ELSEWHERE[dtype]))
-            if dtype == F32 and self.name in BOUNDS:
-                bound = Tolerance(relative=BOUNDS[self.name])
-                inputs.append(("the whole range", _whole_range(), bound))
+            if dtype == F32 and bound is not None:
+                inputs.append(("the whole range", _whole_range(), Tolerance(relative=bound)))
             call, reference = (partial(f, sample=sample) for f in (self.call, self.reference))
             settings = "".join(f", {name} {value}" for name, value in parameters.items())
             for label, x, tolerance in inputs:

@@ -63,7 +63,7 @@ def hard_sigmoid(x: Vec, alpha: Operand = 1 / 6, beta: Operand = 0.5) -> Vec:
     return clamp(fma(x, alpha, beta), 0, 1)
 
 
-@elementwise(lambda x: 1 / (1 + np.exp(-x)), exact=False)
+@elementwise(lambda x: 1 / (1 + np.exp(-x)), exact=False, error_bound=1e-6)
 def sigmoid(x: Vec) -> Vec:
     """1 / (1 + e⁻ˣ).
 
@@ -73,7 +73,7 @@ def sigmoid(x: Vec) -> Vec:
     return math.sigmoid(x)
 
 
-@elementwise(np.tanh, exact=False)
+@elementwise(np.tanh, exact=False, error_bound=1e-6)
 def tanh(x: Vec) -> Vec:
     """The hyperbolic tangent.
 

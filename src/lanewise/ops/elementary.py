@@ -15,18 +15,33 @@ from lanewise.ops.reduction import Reduce
 from lanewise.ops.rounding import absolute
 
 
-@elementwise(np.exp, exact=False)
+@elementwise(np.exp, exact=False, error_bound=1e-6)
 def exp(x: Vec) -> Vec:
+    """eˣ. A result below the smallest normal float32 may be 0.
+
+    >>> lw.exp(np.float32([0, 1])).round(4)
+    array([1.    , 2.7183], dtype=float32)
+    """
     return math.exp(x)
 
 
-@elementwise(np.log, exact=False)
+@elementwise(np.log, exact=False, error_bound=1e-6)
 def log(x: Vec) -> Vec:
+    """The natural logarithm.
+
+    >>> lw.log(np.float32([0, 1, 10])).round(4)
+    array([  -inf, 0.    , 2.3026], dtype=float32)
+    """
     return math.log(x)
 
 
-@elementwise(np.vectorize(scalar_erf, otypes="d"), exact=False)
+@elementwise(np.vectorize(scalar_erf, otypes="d"), exact=False, error_bound=1e-6)
 def erf(x: Vec) -> Vec:
+    """The error function.
+
+    >>> lw.erf(np.float32([0, 1])).round(4)
+    array([0.    , 0.8427], dtype=float32)
+    """
     return math.erf(x)
 
 
@@ -35,8 +50,13 @@ def sqrt(x: Vec) -> Vec:
     return lang.sqrt(x)
 
 
-@elementwise(lambda x: 1 / np.sqrt(x), exact=False)
+@elementwise(lambda x: 1 / np.sqrt(x), exact=False, error_bound=1e-6)
 def rsqrt(x: Vec) -> Vec:
+    """1 / √x.
+
+    >>> lw.rsqrt(np.float32([0, 4])).round(4)
+    array([inf, 0.5], dtype=float32)
+    """
     return math.rsqrt(x)
 
 
@@ -114,17 +134,17 @@ def _is_unsigned(b: Builder, x: Tensor, depth: int = 8) -> bool:
     return keeps_sign and all(_is_unsigned(b, y, depth - 1) for y in node.inputs)
 
 
-@elementwise(np.sin, exact=False)
+@elementwise(np.sin, exact=False, error_bound=1e-6)
 def sin(x: Vec) -> Vec:
     return math.sin(x)
 
 
-@elementwise(np.cos, exact=False)
+@elementwise(np.cos, exact=False, error_bound=1e-6)
 def cos(x: Vec) -> Vec:
     return math.cos(x)
 
 
-@elementwise(np.arctan, exact=False)
+@elementwise(np.arctan, exact=False, error_bound=1e-6)
 def atan(x: Vec) -> Vec:
     return math.atan2(x, lang.splat(1, x.dtype, x.width))
 

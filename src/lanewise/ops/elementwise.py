@@ -75,6 +75,8 @@ class Function(Elementwise, Generic[P]):
     gives_bool: bool = field(compare=False, default=False)
     #: Whether `body` is as exact as float64 needs. An approximation runs on NumPy for that type.
     exact: bool = field(compare=False, default=True)
+    #: The relative error that holds for every float32, if one is promised.
+    error_bound: float | None = field(compare=False, default=None)
     #: The same function on dimensions, if shape arithmetic uses it.
     sizes: Callable[..., Any] | None = field(compare=False, default=None)
 

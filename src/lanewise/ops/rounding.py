@@ -31,8 +31,13 @@ def is_inf(x: Vec) -> Vec:
     return abs(x).equals(np.inf)
 
 
-@elementwise(np.floor)
+@elementwise(np.floor, error_bound=0)
 def floor(x: Vec) -> Vec:
+    """The largest whole number that is not above x.
+
+    >>> lw.floor(np.float32([-0.5, 1.5]))
+    array([-1.,  1.], dtype=float32)
+    """
     return vec.floor(x)
 
 

@@ -17,7 +17,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, DType, NDArray, Tensor
 from lanewise.lang import register_type
 from lanewise.native.arguments import finiteness_builtin
-from lanewise.ops import activations, arithmetic, elementary, rounding
+from lanewise.ops import activations, arithmetic
 from lanewise.ops.movement import Reshape
 from lanewise.tracing.arrays import as_array
 from lanewise.tracing.parameters import flag, one_of
@@ -33,66 +33,6 @@ def relu_clipped(x: Any, coef: float = 6.0, *, out: Any = None) -> Any:
     array([0., 2., 3.], dtype=float32)
     """
     return _clip.run(x, out, 0.0, coef)
-
-
-_log = Map(elementary.log)
-
-
-def log(x: Any, *, out: Any = None) -> Any:
-    """The natural logarithm.
-
-    >>> lw.log(np.float32([0, 1, 10])).round(4)
-    array([  -inf, 0.    , 2.3026], dtype=float32)
-    """
-    return _log.run(x, out)
-
-
-_exp = Map(elementary.exp)
-
-
-def exp(x: Any, *, out: Any = None) -> Any:
-    """eˣ. A result below the smallest normal float32 may be 0.
-
-    >>> lw.exp(np.float32([0, 1])).round(4)
-    array([1.    , 2.7183], dtype=float32)
-    """
-    return _exp.run(x, out)
-
-
-_floor = Map(rounding.floor)
-
-
-def floor(x: Any, *, out: Any = None) -> Any:
-    """The largest whole number that is not above x.
-
-    >>> lw.floor(np.float32([-0.5, 1.5]))
-    array([-1.,  1.], dtype=float32)
-    """
-    return _floor.run(x, out)
-
-
-_rsqrt = Map(elementary.rsqrt)
-
-
-def rsqrt(x: Any, *, out: Any = None) -> Any:
-    """1 / √x.
-
-    >>> lw.rsqrt(np.float32([0, 4])).round(4)
-    array([inf, 0.5], dtype=float32)
-    """
-    return _rsqrt.run(x, out)
-
-
-_erf = Map(elementary.erf)
-
-
-def erf(x: Any, *, out: Any = None) -> Any:
-    """The error function.
-
-    >>> lw.erf(np.float32([0, 1])).round(4)
-    array([0.    , 0.8427], dtype=float32)
-    """
-    return _erf.run(x, out)
 
 
 _gelu, _gelu_tanh = Map(activations.gelu), Map(activations.gelu_tanh)
