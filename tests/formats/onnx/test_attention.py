@@ -121,6 +121,14 @@ def test_unused_rows_of_a_cache_are_not_read(queries, last_keys, attributes):
     check_with_peer(*grouped(q, k, v, cache, last_keys, 5, **attributes))
 
 
+@pytest.mark.parametrize(("queries", "last"), [(1, 4), (3, 4), (5, 4)])
+def test_grouped_heads_take_positions_and_a_bias(queries, last):
+    q, k, v = (floats(1, queries, width) for width in (32, 16, 16))
+    positions = np.int64([[3, 2, 2, 0, 7][:queries]])
+    others = floats(10, 8), floats(10, 8), Fed(positions), Fed(floats(1, 2, queries, 5))
+    check_with_peer(*grouped(q, k, v, floats(1, 1, 8, 16), [last], 5, *others, do_rotary=1))
+
+
 def test_rotation_needs_its_tables():
     q, k = floats(1, 1, 32), floats(1, 1, 16)
     with pytest.raises(lw.ModelError, match="tables"):

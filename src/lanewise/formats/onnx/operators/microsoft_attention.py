@@ -26,7 +26,7 @@ from lanewise.formats.onnx.signatures import (
     Sizes,
     translates,
 )
-from lanewise.graph import Builder, Dim, Tensor
+from lanewise.graph import Builder, Dim, Tensor, constant
 from lanewise.graph.dims import larger
 from lanewise.graph.tensor import F32, I64
 from lanewise.kernels.attention import Zeros
@@ -217,6 +217,8 @@ def _group_query_attention(
     total_length: Sizes,
     cosines: Tensor | None,
     sines: Tensor | None,
+    position_ids: Tensor | None,
+    bias: Tensor | None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -245,6 +247,8 @@ def _group_query_attention(
         if cosines is None or sines is None:
             raise ArgumentError("do_rotary needs the tables of cosines and sines")
         rows = reshape(b, positions, (batch, queries))
+        if position_ids is not None:
+            rows = _given_positions(b, position_ids, queries, total_length[0])
         q, k = (
             _rotated(b, x, rows, cosines, sines, interleaved=rotary_interleaved) for x in (q, k)
         )
@@ -262,8 +266,23 @@ def _group_query_attention(
     before = local_window_size - 1 if local_window_size > 0 else -1
     filled = b.apply(less, counting(b, k.shape[2]), ends)
     allowed = all_of(b, [filled, *within_reach(b, queries, k.shape[2], starts, before, 0)])
+    biases = [] if bias is None else [_as_long(b, bias, k.shape[2])]
     op = Attention(scale or usual_scale(q), cap=max(softcap, 0), zeros=Zeros.IF_HIDDEN)
-    return [join_heads(b, attend(b, op, q, k, v, *allowed)), k, v]
+    return [join_heads(b, attend(b, op, q, k, v, *biases, *allowed)), k, v]
+
+
+def _given_positions(b: Builder, ids: Tensor, queries: Dim, total: Dim) -> Tensor:
+    """A first prompt counts on from the very first one."""
+    first = slice_axis(b, reshape(b, ids, (ids.size,)), 0, 0, 1)
+    is_first_prompt = b.apply(equal, constant(np.array(total, object), I64), queries)
+    return b.apply(Where(), is_first_prompt, b.apply(add, first, counting(b, queries)), ids)
+
+
+def _as_long(b: Builder, bias: Tensor, keys: Dim) -> Tensor:
+    """A bias ends with the keys that are in use, and a cache may go on."""
+    b.check.that(bias.rank == 4, f"the bias {bias.shape} must have a rank of 4")
+    missing = larger(keys - bias.shape[3], 0)
+    return bias if missing == 0 else b.apply(Pad(((0, 0), (0, 0), (0, 0), (0, missing))), bias)
 
 
 @translates("com.microsoft.RotaryEmbedding")
