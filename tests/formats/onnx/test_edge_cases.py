@@ -134,3 +134,8 @@ def test_hardmax_of_an_empty_axis():
 
 def test_shrink_of_integers():
     check("Shrink", np.arange(-5, 6, dtype=np.int8), lambd=1.5, bias=1.5)
+
+
+def test_without_a_limit_on_scores_a_box_of_minus_infinity_is_kept():
+    boxes = np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
+    check("NonMaxSuppression", boxes, Fed(np.float32([[[-INF, 0.5]]])), np.array([9]))

@@ -13,6 +13,8 @@ def reason_to_avoid(draft, operator, dtype, attributes):
     if is_float and not draft.is_finite:
         if operator in _MAXIMA or attributes.get("reduction") in ("max", "min"):
             return "a NaN wins or not by where it lies, and the maximum of only -inf may be finite"
+        if operator == "NonMaxSuppression":
+            return "it sorts by a comparison that a NaN makes inconsistent"
         if operator in ("GRU", "LSTM", "RNN"):
             return "its gates turn a NaN into a number"
         if operator in ("DynamicQuantizeLinear", "QuantizeLinear"):

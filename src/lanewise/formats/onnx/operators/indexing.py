@@ -142,6 +142,10 @@ def _non_max_suppression(
         centres, sides = split(b, boxes, (2, 2), -1)
         half = b.apply(divide, sides, 2)
         boxes = concat(b, [b.apply(side, centres, half) for side in (subtract, add)], -1)
+    if score_limit is None:  # Then every box takes part, even one whose score is −∞ or NaN.
+        b.check.same_type(scores, kinds="f")
+        lowest = float(np.finfo(scores.dtype).min)
+        scores = b.apply(Where(), b.apply(greater_equal, scores, lowest), scores, lowest)
     limits = (most or constant(0), overlap_limit or constant(0.0), score_limit or constant(-np.inf))
     return selection.non_max_suppression(b, boxes, scores, *limits)
 
