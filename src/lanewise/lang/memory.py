@@ -121,7 +121,8 @@ class Array:
         if stride == 1 and lanes.is_whole:
             return self._decode(plain(lanes.width))
         zeros = splat(0, dtype, lanes.width)
-        if stride == 1 and (count := _narrower(lanes, target().masks_loads(dtype))):
+        has_masks = dtype.itemsize in target().masked_load_sizes
+        if stride == 1 and (count := _narrower(lanes, has_masks)):
             picks = [*range(count), *range(lanes.width + count, 2 * lanes.width)]
             return self._decode(shuffle(repeat(plain(count), lanes.width), picks, zeros))
         name, place = self._spread_pointer(pointer, lanes, stride, "load", "gather", zeros)

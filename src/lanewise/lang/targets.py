@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from lanewise.graph import DType
-
 #: Bytes. Where a line is longer, as on Apple's cores, some prefetches are merely repeated.
 CACHE_LINE = 64
 
@@ -56,9 +54,6 @@ class Target:
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
-
-    def masks_loads(self, dtype: DType) -> bool:
-        return dtype.itemsize in self.masked_load_sizes
 
     def simulated_on(self, host: "Target", name: str) -> "Target":
         """This target's plans and kernels, in code that `host` runs."""
