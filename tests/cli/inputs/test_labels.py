@@ -38,6 +38,8 @@ SPELLINGS = {
     "csv names first": "Label;Count;ID\n" + rows("{name};7;{i}", (3, 0, 1, 2)),
     "csv without numbers": "wnid,name\n" + rows('n0{i},"{name}"'),
     "csv unknown heading": "Nummer;Bezeichnung;\n" + rows("{i};{name};") + ";;\n",
+    "csv empty column": rows('{i}.0,,"{name}"'),
+    "savetxt": rows("{i:e} {name}"),
     "json list": "[" + items('"{name}"') + "]",
     "json by number": "{" + items('"{i}": "{name}"') + "}",
     "json by name": "{" + items('"{name}": {i}') + "}",

@@ -27,7 +27,8 @@ _INDEX_TITLES = (
     "index", "idx", "classindex", "labelindex", "id", "classid", "labelid", "categoryid", "number",
     "no",
 )  # fmt: skip
-_NUMBER = "[0-9]{1,9}"
+#: A whole number, also as spreadsheets and `numpy.savetxt` write one.
+_NUMBER = r"(?:\d(?:\.\d+)?[eE]\+0\d|\d{1,9}(?:\.0+)?)"
 _NUMBER_FIRST = re.compile(rf"(?P<number>{_NUMBER})(?:(?P<mark>\s*:\s*|\.\s+)|\s+)(?P<name>\S.*)")
 _NUMBER_LAST = re.compile(rf"(?P<name>.*[^\s:])(?P<mark>\s*:)?\s+(?P<number>{_NUMBER})")
 
@@ -186,7 +187,7 @@ def _numbered(rows: Iterable[tuple[str, Any, str]]) -> dict[int, str]:
     for place, number, name in rows:
         if not _is_number(number):
             raise ArgumentError(f"{place} has no number, though other rows have: {name[:60]!r}")
-        index = int(number)
+        index = int(float(number))
         if names.setdefault(index, name) != name:
             raise ArgumentError(f"{place} makes {index} {name!r}, but it was {names[index]!r}")
     return names
@@ -225,6 +226,8 @@ def _from_table(lines: Sequence[Line]) -> dict[int, str] | None:
         rows = [(number, cells) for number, line in lines if any(cells := _cells(line, mark))]
         if 2 * sum(len(cells) > 1 for _, cells in rows) <= len(rows):
             continue
+        used = {at for _, cells in rows for at, cell in enumerate(cells) if cell}
+        rows = [(n, [x for at, x in enumerate(cells) if at in used]) for n, cells in rows]
         heading = rows[0][1]
         columns = {title: column for column, title in enumerate(heading)}
         name, index = _pick(columns, _NAME_TITLES), _pick(columns, _INDEX_TITLES)
@@ -284,7 +287,7 @@ def _from_numbered_lines(lines: Sequence[Line]) -> dict[int, str] | None:
             for (number, line), match in zip(lines, matches, strict=True)
         )
     found = [match for _, line in lines if (match := _NUMBER_LAST.fullmatch(line))]
-    names = {int(match["number"]): _unquoted(match["name"]) for match in found}
+    names = {int(float(match["number"])): _unquoted(match["name"]) for match in found}
     is_whole = sorted(names) in ([*range(len(lines))], [*range(1, len(lines) + 1)])
     return names if len(lines) > 1 and is_whole and _are_indices(found) else None
 
@@ -294,7 +297,7 @@ def _are_indices(matches: Sequence[re.Match[str]]) -> bool:
 
     Indices start at 0 or 1, and what they stand beside mostly differs.
     """
-    if min(int(match["number"]) for match in matches) > 1:
+    if min(float(match["number"]) for match in matches) > 1:
         return False
     stems = Counter(match["name"].lower().removesuffix("s") for match in matches)
     repeated = sum(n for stem, n in stems.items() if n > 1 and stem not in _UNUSED)
