@@ -55,6 +55,8 @@ class Map:
         self.run: Callable[..., Any] = self._run_in_scope
 
     def _run_in_scope(self, *arguments: Any) -> Any:
+        if type(arguments[0]) is Traced:  # It needs no machine.
+            return self._run_checked(*arguments)
         scope, machine = in_force()
         builtins = self._builtins_of(machine)
         if builtins.types:
