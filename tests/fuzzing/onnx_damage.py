@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from lanewise.formats.onnx.reader import TRANSLATIONS
+from lanewise.formats.onnx.signatures import TRANSLATIONS
 from tests.fuzzing import damage
 from tests.fuzzing.onnx_seeds import BESIDE, seeds
 

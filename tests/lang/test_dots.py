@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from lanewise.cpu.product.int8.packing import fitting_part
 from lanewise.graph.tensor import I32
 from lanewise.kernels.windows import Window
-from lanewise.lang.dots import MOST_PAIR_WEIGHT, Dot, add_dot, add_dot_portably
+from lanewise.lang.dots import INT8, INT16, MOST_PAIR_WEIGHT, UINT8, UINT8_IN_PAIRS
 from lanewise.lang.families import target_for
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.native.compiler import compile_assembly
-from lanewise.ops.integer_packing import fitting_part
 from lanewise.ops.integer_products import IntegerConv
 from lanewise.ops.requantization import LookUp
 from lanewise.runtime.tables import plan
@@ -17,15 +17,16 @@ from tests.lang.primitives import Primitive, run
 from tests.quantized import VARIANTS, random_bytes
 from tests.support import check, graph_of
 
+DOTS = [INT16, INT8, UINT8, UINT8_IN_PAIRS]
+
 
 @pytest.mark.parametrize("target", VARIANTS)
-@pytest.mark.parametrize("form", Dot)
-@pytest.mark.parametrize("add", [add_dot, add_dot_portably])
-def test_dot_products_are_exact(target, form, add):
+@pytest.mark.parametrize("dot", DOTS, ids=str)
+def test_dot_products_are_exact(target, dot):
     rng = np.random.default_rng(0)
-    total, x = random_bytes(rng, 256, I32), random_bytes(rng, (256, form.depth), form.inputs)
-    w = fitting_part(random_bytes(rng, x.shape, form.weights), form).astype(form.weights)
-    primitive = Primitive(lambda *operands: add(form, *operands), I32)
+    total, x = random_bytes(rng, 256, I32), random_bytes(rng, (256, dot.depth), dot.inputs)
+    w = fitting_part(random_bytes(rng, x.shape, dot.weights), dot).astype(dot.weights)
+    primitive = Primitive(lambda *operands: dot.add(*operands), I32)
     got = run(primitive, target, total, x.view(I32).ravel(), w.view(I32).ravel())
     np.testing.assert_array_equal(got, (total + (x.astype(int) * w).sum(1)).astype(I32))
 
@@ -37,7 +38,7 @@ def test_light_weights_are_cut_only_where_a_pair_could_saturate():
         sums = (weights.clip(0, None).sum(1, int), -weights.clip(None, 0).sum(1, int))
         return np.maximum(*sums) <= MOST_PAIR_WEIGHT
 
-    part = fitting_part(pairs, Dot.LIGHT_BYTES)
+    part = fitting_part(pairs, UINT8_IN_PAIRS)
     assert np.iinfo("i2").max >= 255 * MOST_PAIR_WEIGHT
     assert fits(part).all()
     np.testing.assert_array_equal((part == pairs).all(1), fits(pairs))

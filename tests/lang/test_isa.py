@@ -7,7 +7,6 @@ import lanewise as lw
 from lanewise import arena
 from lanewise.graph.tensor import F32, I32, U8
 from lanewise.lang import Target, lanes_of
-from lanewise.lang.dots import Dot, add_dot
 from lanewise.lang.families import FAMILIES, Family
 from lanewise.lang.host import find_target
 from lanewise.lang.isa import isa
@@ -25,9 +24,9 @@ def plain(monkeypatch):
     find_target.cache_clear()
 
 
-@pytest.mark.parametrize("form", Dot)
-def test_dot_products(plain, form):
-    test_dots.test_dot_products_are_exact(plain, form, add_dot)
+@pytest.mark.parametrize("dot", test_dots.DOTS, ids=str)
+def test_dot_products(plain, dot):
+    test_dots.test_dot_products_are_exact(plain, dot)
 
 
 @pytest.mark.parametrize(("dtype", "registers"), [("u1", 4), ("i1", 2), ("i2", 1)])

@@ -33,4 +33,4 @@ def test_the_kernel_matches_its_definition(target, seed):
 
     one, two = (check(build, x, threads=count, **settings) for count in (1, 2))
     np.testing.assert_array_equal(one, two)
-    assert kernels_of(build, x, **settings)[-1].startswith("narrow_row")
+    assert kernels_of(build, x, **settings)[-1].startswith("low_bit_row")

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from lanewise.cpu.product import choice
+from lanewise.cpu.product.winograd import lowering
 from lanewise.graph.dims import symbol
 from lanewise.kernels.windows import Window
-from lanewise.ops import winograd
 from lanewise.ops.activations import relu
 from lanewise.ops.convolution import Conv
 from lanewise.ops.integer_products import IntegerConv
@@ -26,7 +27,8 @@ from tests.support import (
 
 def prefer(monkeypatch, choose):
     """Has `choose` pick from the list of schemes, whatever they cost."""
-    monkeypatch.setattr(winograd, "best_scheme", lambda schemes, direct: choose(list(schemes)))
+    monkeypatch.setattr(lowering, "best_scheme", lambda schemes: choose(list(schemes)))
+    monkeypatch.setattr(choice, "choose", lambda *arguments: choice.candidates(*arguments)[-1])
 
 
 def is_winograd(build, *arrays, **settings):

@@ -12,9 +12,10 @@ from lanewise.api.patterns import Template, open_shape
 from lanewise.base import limits, scopes, settings
 from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Tensor
+from lanewise.graph.checks import SizeError
 from lanewise.graph.nodes import as_sequence
 from lanewise.ops.indexing import Indexing
-from lanewise.runtime.executable import Executable, SizeError
+from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.recording import Build
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Generic
 
+from lanewise.cpu.accumulators import Accumulators
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import BOOL, F32, I32
 from lanewise.kernels.output import Memory, Output
@@ -44,6 +45,7 @@ from lanewise.lang import (
     target,
     when,
 )
+from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot
 from lanewise.lang.math import exp_nonpositive, tanh
 from lanewise.lang.reductions import pairwise
 from lanewise.lang.shuffles import any_lane, transpose
@@ -213,7 +215,7 @@ def _add_values(
         probe = pairwise(operator.add, [sums[0] for _, sums in tile])
         with either(any_lane(is_nan(probe * 0)), rarely=True) as otherwise:
             for column in loop(columns.start, columns.start + columns.count):
-                add(_tile(values, Span(column, 1), space.scores, group, skips_zeros=True))
+                add(_tile(values, Span(column, 1), space.scores, group, FLOAT32_SKIPPING_ZEROS))
             otherwise()
             add(tile)
 
@@ -251,21 +253,16 @@ def _by_key(mask: Array, rooms: Iterator[Array]) -> Callable[[Size, Lanes], Vec]
 
 
 def _tile(
-    a: Array, rows: Span, b: Array, group: list[Lanes], *, skips_zeros: bool = False
+    a: Array, rows: Span, b: Array, group: list[Lanes], dot: Dot = FLOAT32
 ) -> list[tuple[Size, list[Vec]]]:
-    """Each of these rows of `a @ b`, with its vectors. The zeros that may be skipped are `b`'s."""
-    sums = [[Var(splat(0)) for _ in group] for _ in rows]
+    """Each of these rows of `a @ b`, with its vectors. To `dot`, `b` is the weights."""
+    sums = Accumulators.zeros(rows.count, len(group), dot)
     # Most of the time goes on the largest tile, so only its loop is worth unrolling.
     is_largest = rows.count * len(group) > target().registers // 2
     for steps in spans(0, a.shape[1], 4 if is_largest else 1):
         for depth in steps:
-            loaded = [b[depth, lanes] for lanes in group]
-            for row, totals in zip(rows, sums, strict=True):
-                factor = a[row, depth]
-                for x, total in zip(loaded, totals, strict=True):
-                    own = select(x.equals(0), 0, factor) if skips_zeros else factor
-                    total.value = fma(own, x, total.value)
-    return [(row, [x.value for x in totals]) for row, totals in zip(rows, sums, strict=True)]
+            sums.add_outer((a[row, depth] for row in rows), [b[depth, lanes] for lanes in group])
+    return list(zip(rows, sums.values(), strict=True))
 
 
 def _swapped(x: Array) -> Array:

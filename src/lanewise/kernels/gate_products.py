@@ -1,11 +1,12 @@
 """The product of a recurrent layer's state with its weights, for all gates of a few units."""
 
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from lanewise.cpu.accumulators import Accumulators
+from lanewise.cpu.costs import IN_FLIGHT
 from lanewise.graph.dims import round_up
 from lanewise.graph.tensor import F32, I16, I32
 from lanewise.lang import (
@@ -13,21 +14,16 @@ from lanewise.lang import (
     Lanes,
     Running,
     Span,
-    Var,
     Vec,
     convert,
     maximum,
     spans,
-    splat,
     target,
     vectors,
 )
-from lanewise.lang.dots import add_product
+from lanewise.lang.dots import FLOAT32, INT16
 from lanewise.lang.narrowing import nearest_int32, saturate
-from lanewise.lang.reductions import pairwise
 
-#: Independent sums that it takes to keep the multiply-add units busy.
-_SUMS_IN_FLIGHT = 8
 #: A state's range counts as at least this, so that its reciprocal stays finite.
 _LEAST_RANGE = 1e-30
 
@@ -88,14 +84,11 @@ def _sums(x: Array, rows: Span, panel: Array) -> list[list[Vec]]:
     depth, gates, width = panel.shape
     assert isinstance(gates, int)
     assert isinstance(width, int)
-    ways = max(_SUMS_IN_FLIGHT // (rows.count * gates), 1)
-    sums = [[[Var(splat(0, x.dtype)) for _ in range(ways)] for _ in range(gates)] for _ in rows]
-    for span in spans(0, depth, ways):
-        for way, at in enumerate(span):
-            column = [panel[at, gate, Lanes.whole(0, width)] for gate in range(gates)]
-            column = column if x.dtype == F32 else [convert(weight, I16) for weight in column]
-            for row, its_sums in zip(rows, sums, strict=True):
-                factor = x[row, at].spread(target().lanes)
-                for weight, partials in zip(column, its_sums, strict=True):
-                    partials[way].value = add_product(partials[way].value, factor, weight)
-    return [[pairwise(operator.add, [var.value for var in parts]) for parts in row] for row in sums]
+    dot = FLOAT32 if x.dtype == F32 else INT16
+    sums = Accumulators.zeros(rows.count, gates, dot, max(IN_FLIGHT // (rows.count * gates), 1))
+    for span in spans(0, depth, sums.copies):
+        for turn, at in enumerate(span):
+            weights = (panel[at, gate, Lanes.whole(0, width)] for gate in range(gates))
+            widened = [convert(own, dot.weights) for own in weights]
+            sums.add_outer((x[row, at] for row in rows), widened, turn)
+    return sums.values()

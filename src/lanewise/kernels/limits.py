@@ -7,7 +7,7 @@ from operator import add, or_
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I32
 from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, loop, splat, target
-from lanewise.lang.dots import Dot, add_dot, byte_dot
+from lanewise.lang.dots import INT16, Dot, byte_dot
 
 #: `read_memory` takes sizes that are a multiple of this.
 READ_BLOCK_BYTES = 512
@@ -25,7 +25,7 @@ def _chains(on: Target) -> int:
 
 
 def _best_dot(on: Target) -> Dot:
-    return byte_dot(on) or Dot.WORDS
+    return byte_dot(on) or INT16
 
 
 def multiply_floats(address: Size, rounds: Size) -> None:
@@ -33,8 +33,8 @@ def multiply_floats(address: Size, rounds: Size) -> None:
 
 
 def multiply_bytes(address: Size, rounds: Size) -> None:
-    form = _best_dot(target())
-    _accumulate(address, I32, rounds, lambda total, factor: add_dot(form, total, total, factor))
+    dot = _best_dot(target())
+    _accumulate(address, I32, rounds, lambda total, factor: dot.add(total, total, factor))
 
 
 def _accumulate(address: Size, dtype: DType, rounds: Size, step: Callable[[Vec, Vec], Vec]) -> None:

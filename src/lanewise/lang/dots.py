@@ -1,10 +1,10 @@
-"""Exact dot products of the small integers that are packed into each 32-bit lane."""
+"""The arithmetic of products: a multiply-add of floats, or a dot product of packed integers."""
 
-import enum
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import I8, I16, I32, U8
+from lanewise.graph.tensor import F32, I8, I16, I32, U8
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import target
 from lanewise.lang.isa import isa
@@ -12,61 +12,68 @@ from lanewise.lang.isa.instructions import add_dot_by_lanes
 from lanewise.lang.isa.portable import SECTION
 from lanewise.lang.shuffles import join, shuffle
 from lanewise.lang.targets import Target
-from lanewise.lang.vec import Vec, fma, splat
+from lanewise.lang.vec import Vec, fma, select, splat
 
 #: With inputs up to 255, this is the most weight of one sign that a 16-bit sum can take.
 MOST_PAIR_WEIGHT = 128
 PICKED_FROM = SECTION
 
 
-class Dot(enum.Enum):
-    """What a lane holds: the type of its inputs, and that of its weights."""
+@dataclass(frozen=True)
+class Dot:
+    """Adds to each lane of sums the products of the inputs and weights that are packed into it."""
 
-    BYTES = (U8, I8)
-    #: As `BYTES`, but neighbours are first summed in 16 bits. Of each two weights, those of one
-    #: sign must therefore not add up to more than `MOST_PAIR_WEIGHT`.
-    LIGHT_BYTES = (U8, I8, MOST_PAIR_WEIGHT)
-    SIGNED_BYTES = (I8, I8)
-    WORDS = (I16, I16)
-
-    def __init__(self, inputs: DType, weights: DType, *_: int) -> None:
-        self.inputs, self.weights = inputs, weights
+    inputs: DType
+    weights: DType
+    sums: DType
+    #: Whether neighbours are first summed in int16. Of each two weights, those of one sign must
+    #: then not add up to more than `MOST_PAIR_WEIGHT`.
+    in_pairs: bool = False
+    #: Whether a weight of 0 adds nothing even against NaN or an infinity.
+    skips_zeros: bool = False
 
     @property
     def depth(self) -> int:
         """The products in one lane."""
-        return I32.itemsize // self.inputs.itemsize
+        return self.sums.itemsize // self.inputs.itemsize
 
-    def is_one_instruction(self, target: Target) -> bool:
-        """Otherwise it takes a spare register, too."""
-        is_fused = (self.inputs, self.weights) in isa(target).fused_dots()
-        return is_fused and self is not Dot.LIGHT_BYTES
+    def is_fused(self, target: Target) -> bool:
+        """Whether it is one instruction. Otherwise it takes a spare register, too."""
+        if self.inputs == F32:
+            return target.has_fma
+        return (self.inputs, self.weights) in isa(target).fused_dots() and not self.in_pairs
+
+    def add(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
+        """For whole registers. A sum of integers is exact, and wraps around."""
+        if self.inputs == F32:
+            if self.skips_zeros:
+                inputs = select(weights.spread(total.width).equals(0), 0, inputs)
+            return fma(inputs, weights, total)
+        if self.is_fused(target()):
+            return isa().fused_dots()[self.inputs, self.weights](total, inputs, weights)
+        if self.inputs == I16:
+            return isa().add_int16_dot(total, inputs, weights)
+        if self.in_pairs:
+            return add_halves(total, half_sums(inputs, weights))
+        return add_dot_by_lanes(total, inputs.bits_as(self.inputs), weights.bits_as(self.weights))
+
+
+FLOAT32 = Dot(F32, F32, F32)
+FLOAT32_SKIPPING_ZEROS = Dot(F32, F32, F32, skips_zeros=True)
+INT16 = Dot(I16, I16, I32)
+INT8 = Dot(I8, I8, I32)
+UINT8 = Dot(U8, I8, I32)
+UINT8_IN_PAIRS = Dot(U8, I8, I32, in_pairs=True)
 
 
 def byte_dot(target: Target) -> Dot | None:
-    """The form for bytes that the target has instructions for. `WORDS` serves on any."""
-    fused = (form for form in (Dot.BYTES, Dot.SIGNED_BYTES) if form.is_one_instruction(target))
-    return next(fused, Dot.LIGHT_BYTES if isa(target).sums_byte_pairs else None)
-
-
-def add_dot(form: Dot, total: Vec, inputs: Vec, weights: Vec) -> Vec:
-    """`total`, a register of int32, plus the dot product in each lane. The sum wraps around."""
-    if form.is_one_instruction(target()):
-        return isa().fused_dots()[form.inputs, form.weights](total, inputs, weights)
-    if form is Dot.WORDS:
-        return isa().add_int16_dot(total, inputs, weights)
-    if form is Dot.LIGHT_BYTES:
-        return add_halves(total, half_sums(inputs, weights))
-    return add_dot_portably(form, total, inputs, weights)
-
-
-def add_product(total: Vec, x: Vec, weights: Vec) -> Vec:
-    """For kernels that take floats, and also `WORDS` as int32."""
-    return add_dot(Dot.WORDS, total, x, weights) if x.dtype == I32 else fma(x, weights, total)
+    """The dot product of bytes that the target has instructions for. `INT16` serves on any."""
+    fused = (dot for dot in (UINT8, INT8) if dot.is_fused(target))
+    return next(fused, UINT8_IN_PAIRS if isa(target).sums_byte_pairs else None)
 
 
 def half_sums(inputs: Vec, weights: Vec) -> Vec:
-    """The first part of a dot product of `LIGHT_BYTES`: an int16 for each half of a lane.
+    """The first part of a dot product of `UINT8_IN_PAIRS`: an int16 for each half of a lane.
 
     Those of several steps may be added up, if all their weights together are light enough.
     """
@@ -82,8 +89,8 @@ def pick_inputs(neighbours: Vec, picks: Vec) -> Vec:
     return isa().shuffle_bytes(neighbours, picks)
 
 
-def paired_words(a: Vec, b: Vec) -> list[Vec]:
-    """The inputs for `WORDS`, from one, two or four uint8 of `a` and of `b` for each lane.
+def paired_int16(a: Vec, b: Vec) -> list[Vec]:
+    """The inputs for `INT16`, from one, two or four uint8 of `a` and of `b` for each lane.
 
     No byte leaves its section of the register, so the lanes come in `paired_order`.
     """
@@ -97,7 +104,7 @@ def paired_words(a: Vec, b: Vec) -> list[Vec]:
 
 
 def paired_order(count: int, lanes: int) -> list[int]:
-    """Which of the bytes each lane of `count` registers of `paired_words` holds."""
+    """Which of the bytes each lane of `count` registers of `paired_int16` holds."""
     return [(i // 4 * count + at) * 4 + i % 4 for at in range(count) for i in range(lanes)]
 
 
@@ -113,8 +120,3 @@ def _interleaved_in_sections(a: Vec, b: Vec) -> list[Vec]:
     size = SECTION // a.dtype.itemsize
     low = [i - i % size + i % size // 2 + i % 2 * a.width for i in range(a.width)]
     return [shuffle(a, (at + half for at in low), b) for half in (0, size // 2)]
-
-
-def add_dot_portably(form: Dot, total: Vec, inputs: Vec, weights: Vec) -> Vec:
-    """What `add_dot` gives, from instructions that every target has."""
-    return add_dot_by_lanes(total, inputs.bits_as(form.inputs), weights.bits_as(form.weights))

@@ -48,10 +48,6 @@ class Target:
         return feature in (self.simulates or self.features)
 
     @property
-    def is_x86(self) -> bool:
-        return self.has("ssse3")
-
-    @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 

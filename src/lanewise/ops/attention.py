@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.product.gemv.lowering import run_gemv
 from lanewise.graph import Checks, Dim, NDArray, Tensor, View
 from lanewise.graph.dims import ceil_div, larger, product, round_up, smaller, typical
 from lanewise.graph.tensor import BOOL, F32, F64
@@ -14,7 +15,7 @@ from lanewise.kernels.attention import KEY_BLOCK, Heads, Masking, Workspace, Zer
 from lanewise.kernels.output import Output
 from lanewise.kernels.softmax import safe_softmax_rows, softmax_rows
 from lanewise.lang import Target, Vec, is_nan, select
-from lanewise.ops.gemv import run_gemv
+from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS
 from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.mapping import as_float32, copy
 from lanewise.ops.rows import run_rows
@@ -174,4 +175,11 @@ def _run_single_query(plan: Plan, heads: Heads[View], scale: View) -> None:
     softmax = safe_softmax_rows if heads.zeros is Zeros.IF_HIDDEN else softmax_rows
     guard = _NanAsZero() if heads.zeros is Zeros.IF_NAN else None
     run_rows(plan, softmax, scores, [scores.rank - 1], Output(scores, guard), replaces=True)
-    run_gemv(plan, v.move_axis(-1, -2), scores, None, out, skips_zeros=heads.skips_zeros)
+    run_gemv(
+        plan,
+        v.move_axis(-1, -2),
+        scores,
+        None,
+        out,
+        FLOAT32_SKIPPING_ZEROS if heads.skips_zeros else FLOAT32,
+    )

@@ -6,17 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.depthwise.lowering import run_depthwise
+from lanewise.cpu.product.choice import run_product
+from lanewise.cpu.product.floats import in_few_rows, with_leading_axes
+from lanewise.cpu.product.layer import Layer
+from lanewise.cpu.product.winograd.schemes import may_suit
 from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor, View
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F64
 from lanewise.kernels.output import Output
 from lanewise.kernels.windows import Window
-from lanewise.ops.depthwise import run_depthwise
 from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.products import in_few_rows, run_product, with_leading_axes
 from lanewise.ops.windowed import output_grid, taps_of
-from lanewise.ops.winograd import try_winograd
-from lanewise.ops.winograd_schemes import may_suit
 
 
 def check_filters(
@@ -88,10 +89,9 @@ class Conv(Native):
             for _ in self.windows:
                 weights = weights.pick(0, 0)
             weights = with_leading_axes(weights, x.rank - 1)
-            run_product(plan, x, weights, bias, out, (Window(1),))
+            run_product(plan, Layer(x, weights, bias, out))
         elif self.groups == 1:
-            if not try_winograd(plan, x, weights, bias, out, self.windows):
-                run_product(plan, x, with_leading_axes(weights, 1), bias, out, self.windows)
+            run_product(plan, Layer(x, with_leading_axes(weights, 1), bias, out, self.windows))
         elif filters.shape[-1] == 1:
             x = repeat_channels(plan, x, out.shape[-1] // self.groups)
             run_depthwise(plan, x, weights.pick(-2, 0), bias, out, self.windows)
@@ -103,7 +103,7 @@ class Conv(Native):
 
             bias = bias and by_group(bias).insert_axis(1)
             weights = by_group(weights).insert_axis(1)
-            run_product(plan, by_group(x), weights, bias, out.each(by_group), self.windows)
+            run_product(plan, Layer(by_group(x), weights, bias, out.each(by_group), self.windows))
 
 
 def repeat_channels(plan: Plan, x: View, times: Dim) -> View:

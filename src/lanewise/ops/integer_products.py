@@ -7,15 +7,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.depthwise.int8_lowering import run_depthwise
+from lanewise.cpu.product.int8.lowering import ONE_PIXEL
+from lanewise.cpu.product.int8.packing import less_zero_point
+from lanewise.cpu.product.integers import run_convolution, run_matmul
 from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor, View
 from lanewise.graph.dims import is_fixed, product
 from lanewise.graph.tensor import F32, F64, I8, I32, I64, U8
 from lanewise.kernels.output import Output
 from lanewise.kernels.windows import Window
 from lanewise.ops.convolution import Conv, repeat_channels
-from lanewise.ops.integer_depthwise import run_depthwise
-from lanewise.ops.integer_lowering import ONE_PIXEL, run_convolution, run_matmul
-from lanewise.ops.integer_packing import less_zero_point
 from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.matmul import product_shape
 from lanewise.ops.transposed_convolution import ConvTranspose, has_few_phases, phases_of

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lanewise.cpu.costs import Cpu
 from lanewise.graph import Dim, Graph, Op, Tensor, View
 from lanewise.graph.tensor import F16, F32
 from lanewise.kernels.windows import Window
-from lanewise.lang import Launch, Target
+from lanewise.lang import Launch
 
 
 @dataclass(eq=False)
@@ -22,7 +23,7 @@ class Label:
 class Plan(ABC):
     """The steps of a program, as they are being written."""
 
-    target: Target
+    target: Cpu
     #: Whether the step will be run a few rows at a time, so that its items must follow the rows.
     works_by_rows = False
 

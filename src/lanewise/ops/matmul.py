@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.product.floats import run_matrices
+from lanewise.cpu.product.gemv.lowering import run_gemv
 from lanewise.graph import Builder, Checks, Dim, NDArray, Shape, Tensor, View
 from lanewise.graph.dims import larger, smaller
 from lanewise.kernels.output import Output
 from lanewise.ops.convolution import check_bias
 from lanewise.ops.elementwise import widened
-from lanewise.ops.gemv import run_gemv
 from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.mapping import as_float32
-from lanewise.ops.products import run_matrices
 from lanewise.ops.shapes import expand_dims, squeeze
 
 #: For so few rows, packing a matrix that is not constant would take longer than the product.

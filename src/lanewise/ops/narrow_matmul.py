@@ -6,12 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.product.direct.tiles import low_bit_tile
+from lanewise.cpu.product.low_bit.kernel import (
+    LowBitWeights,
+    low_bit_row,
+    low_bit_rows,
+    unpack_panel,
+)
 from lanewise.graph import Checks, Dim, NDArray, Tensor, View
 from lanewise.graph.dims import ceil_div, larger, product, smaller
 from lanewise.graph.tensor import F16, F32, F64, U8, U32
-from lanewise.kernels.narrow_matmul import NarrowWeights, narrow_row, narrow_rows, unpack_panel
 from lanewise.kernels.output import Output
-from lanewise.kernels.tiles import narrow_tile
 from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.mapping import as_float32
 
@@ -66,20 +71,20 @@ class NarrowMatMul(Native):
 
     def lower(self, plan: Plan, x: View, *constants: View, out: Output[View]) -> None:
         packed, scales, zeros = (np.asarray(view.data) for view in constants)
-        tile, depth = narrow_tile(plan.target), x.shape[-1]
+        tile, depth = low_bit_tile(plan.target), x.shape[-1]
         width, band = tile.columns(plan.target.lanes), _BAND_TILES * tile.rows
         words = np.ascontiguousarray(packed).view(U32)
-        weights = NarrowWeights(self.bits, *(_panels(y, width) for y in (words, scales, zeros)))
+        weights = LowBitWeights(self.bits, *(_panels(y, width) for y in (words, scales, zeros)))
         out, (x,) = out.merged_with(plan.dense(as_float32(plan, x), rows_only=True), keep=1)
         floats = View.fresh((depth, width), F32, per_thread=True)
         *outer, rows, columns = out.shape
         unpack = unpack_panel(weights=weights, floats=floats)
-        in_bands = narrow_rows(
+        in_bands = low_bit_rows(
             x=x, unpack=unpack, floats=floats, y=out, tile_rows=tile.rows, band=band
         )
         cycles = product((*outer, rows + 2, depth, columns)) // (2 * plan.target.lanes)
         is_one = smaller(larger(2 - rows, 0), 1)
-        ways = (is_one, narrow_row(x=x, weights=weights, y=out)), (1 - is_one, in_bands)
+        ways = (is_one, low_bit_row(x=x, weights=weights, y=out)), (1 - is_one, in_bands)
         items = product((*outer, ceil_div(rows, band), ceil_div(columns, width)))
         for times, launch in ways:
             if times != 0:

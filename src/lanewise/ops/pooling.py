@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from lanewise.cpu.depthwise.kernel import average_pool, max_pool
+from lanewise.cpu.depthwise.tiles import depthwise_tile
 from lanewise.graph import Checks, Dim, NDArray, Tensor, View
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32, F64
-from lanewise.kernels.depthwise import average_pool, max_pool
 from lanewise.kernels.output import Output
-from lanewise.kernels.tiles import depthwise_tile
 from lanewise.kernels.windows import Window, strip_count
 from lanewise.lang import Launch
 from lanewise.ops.lowering import Native, Plan

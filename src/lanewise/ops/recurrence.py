@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise.cpu.product.int8.packing import in_fewest_bytes
+from lanewise.cpu.tiles import even_size
 from lanewise.graph import Dim, NDArray, View
 from lanewise.graph.dims import ceil_div, round_up
 from lanewise.graph.tensor import F32, I16, I32, I64
 from lanewise.kernels.control import jump, next_of
 from lanewise.kernels.gate_products import WholeWeights
 from lanewise.kernels.recurrent import MEMORY_PLANES, Cell, recur, recur_once
-from lanewise.kernels.tiles import even_size
-from lanewise.ops.integer_packing import in_fewest_bytes
 from lanewise.ops.lowering import Label, Plan
 from lanewise.ops.mapping import copy
 

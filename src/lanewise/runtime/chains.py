@@ -8,21 +8,17 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from lanewise.cpu.costs import Cpu
 from lanewise.graph import Buffer, Graph, Node, Tensor, View
 from lanewise.graph.dims import typical
 from lanewise.kernels.chains import Link, Reach, chain
 from lanewise.kernels.windows import Window
-from lanewise.lang import Target
 from lanewise.ops.lowering import Native
 from lanewise.runtime.steps import Step
 
 _LONGEST = 8
 #: A narrower row leaves too much of its tiles empty.
 _NARROWEST = 24
-_CYCLES_A_CALL = 60
-#: Bytes of a tensor whose writing and reading cost one cycle more than a ring's would: for one
-#: that stays in the L2 cache, and one that doesn't.
-_NEAR_RATE, _FAR_RATE = 160, 40
 #: A thread's share is long enough that the rows it repeats are at most this part of it.
 _OVERLAP_SHARE = 0.04
 
@@ -41,7 +37,7 @@ class Chain:
         extra = (max(x.last - x.first, 0) / x.rate for x in self.reaches)
         return sum(a * b for a, b in zip(work, extra, strict=True)) / max(sum(work), 1)
 
-    def gain(self, target: Target) -> float:
+    def gain(self, target: Cpu) -> float:
         """The cycles saved. The thread count plays no part, or results could vary with it."""
         constants = (x for node in self.nodes for x in node.inputs if x.value is not None)
         rings = (_bytes(x) * rows // _rows(x) for x, rows in self.rings.items())
@@ -51,9 +47,10 @@ class Chain:
             or narrowest < _NARROWEST
         ):
             return -math.inf
+        costs, near = target.costs, target.l2_bytes // 3
         sizes = map(_bytes, self.rings)
-        saved = sum(n / (_FAR_RATE if n > target.l2_bytes // 3 else _NEAR_RATE) for n in sizes)
-        calls = _CYCLES_A_CALL * sum(_rows(node.output) for node in self.nodes)
+        saved = sum(n / (costs.ring_far_rate if n > near else costs.ring_l2_rate) for n in sizes)
+        calls = costs.layer_call * sum(_rows(node.output) for node in self.nodes)
         cycles = sum(map(_flops, self.nodes)) / (4 * target.lanes)
         return saved - calls - cycles * self.overlap / _rows(self.nodes[-1].output)
 
@@ -87,7 +84,7 @@ class Chain:
         return Step(chain(links=tuple(links)), items, cycles, "", None, info, grain)
 
 
-def find_chains(graph: Graph, placed: Collection[Tensor], target: Target) -> list[Node | Chain]:
+def find_chains(graph: Graph, placed: Collection[Tensor], target: Cpu) -> list[Node | Chain]:
     """The nodes in order, with runs of them replaced by the chains that save the most in all."""
     # For each number of nodes, the most that they can save, and the last piece of that cut.
     gains: list[float] = [0]

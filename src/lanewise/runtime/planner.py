@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.base.trees import leaves
+from lanewise.cpu.costs import Cpu
 from lanewise.graph import Checks, Dim, Graph, Node, Tensor, View
 from lanewise.graph.dims import is_fixed
 from lanewise.kernels.output import Output
@@ -19,7 +20,7 @@ from lanewise.runtime.steps import Step, StepInfo
 
 class Planner(Plan):
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target = Cpu.of(target)
         self.steps: list[Step] = []
         self._node: Node | None = None
         self._copies: dict[View, View] = {}

@@ -35,8 +35,8 @@ class Portable:
 
     #: Whether `byte_pair_sums` and `shuffle_bytes` are one instruction each.
     sums_byte_pairs: ClassVar[bool] = False
-    #: The time of `add_int16_dot`, in multiply-adds.
-    int16_dot_cost: ClassVar[float] = 2
+    #: How many of the instructions of `add_int16_dot` multiply.
+    int16_multiplies: ClassVar[int] = 2
     #: Whether `look_up_floats` is one instruction, and scaling and estimates take every float.
     has_float_instructions: ClassVar[bool] = False
 

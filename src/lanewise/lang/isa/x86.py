@@ -39,7 +39,7 @@ _AROUND_ONE = 0b1111
 
 class X86(Portable):
     sums_byte_pairs = True
-    int16_dot_cost = 1.15
+    int16_multiplies = 1
 
     def fused_dots(self) -> Dots:
         has_vnni = vpdpbusd.exists_on(self.target)

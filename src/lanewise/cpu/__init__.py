@@ -1,0 +1,1 @@
+"""The CPU back end: for each family of operators its choices, packing, kernels and lowering."""

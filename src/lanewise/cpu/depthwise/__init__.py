@@ -1,0 +1,1 @@
+"""Windows that keep channels apart: depthwise convolutions and pools."""

@@ -1,0 +1,1 @@
+"""Convolutions and matrix products. `choice` picks among the algorithms, each a package."""

@@ -1,0 +1,1 @@
+"""The direct sum, on a register tile."""

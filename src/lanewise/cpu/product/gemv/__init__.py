@@ -1,0 +1,1 @@
+"""A matrix that is not packed, times a vector."""

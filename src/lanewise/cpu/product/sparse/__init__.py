@@ -1,0 +1,1 @@
+"""The product that skips the zeros of its weights."""
