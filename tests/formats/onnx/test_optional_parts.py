@@ -72,6 +72,12 @@ def test_a_form_agrees_with_onnx_runtime(data, feeds):
     check_with_peer(data, feeds, target="reference")
 
 
+def test_batch_norm_keeps_the_digits_beside_a_large_mean():
+    x, ones = IMAGE + F(1e6), np.ones(3, F)
+    data, _ = one_node("BatchNormalization", x, 0.3 * ones, 0 * ones, 1e6 * ones, ones, epsilon=0.0)
+    assert_close(lw.load(data)(x), (x - F(1e6)) * F(0.3))
+
+
 def test_packed_zero_points_follow_the_groups():
     """ONNX Runtime misreads them beside g_idx, so it is given the same ones as floats."""
     zeros, groups = integers(U, 6, 4, high=15), I32(np.arange(64) % 4)

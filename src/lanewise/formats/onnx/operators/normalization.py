@@ -45,7 +45,6 @@ def _batch_norm(
 ) -> list[Tensor]:
     if call.opset < 14:
         training_mode = any(call.outputs[1:])
-    # The constants are combined in float32 even for a float16 model, and rounded once.
     wide = F32 if x.dtype.itemsize < 4 else x.dtype
     channels = x.shape[1:2] or (1,)
     shape = (*channels, *[1] * (x.rank - 2)) if spatial else x.shape[1:]
@@ -62,11 +61,14 @@ def _batch_norm(
         ]
     spread = b.apply(sqrt, b.apply(add, variance, epsilon))
     factor = b.apply(divide, scale, spread)
-    offset = b.apply(subtract, shift, b.apply(multiply, mean, factor))
-    y = b.apply(add, b.apply(multiply, x, cast(b, factor, x.dtype)), cast(b, offset, x.dtype))
+    y = b.apply(add, b.apply(multiply, b.apply(subtract, cast(b, x, wide), mean), factor), shift)
     # The last two are from before opset 14. ONNX Runtime saves the variance in this form.
     saved = (mean, b.apply(divide, 1, spread)) if wants(call, 3) or wants(call, 4) else ()
-    return [y, *running, *(cast(b, reshape(b, z, running[0].shape), x.dtype) for z in saved)]
+    return [
+        cast(b, y, x.dtype),
+        *running,
+        *(cast(b, reshape(b, z, running[0].shape), x.dtype) for z in saved),
+    ]
 
 
 def _moving_average(b: Builder, old: Tensor, new: Tensor, momentum: float) -> Tensor:
