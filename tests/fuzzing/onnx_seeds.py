@@ -85,10 +85,10 @@ def _arithmetic():
     yield from (_one(f"Reduce{how}", _IMAGE, ints(1, 3)) for how in ("Sum", "Max", "LogSumExp"))
     yield _one("ReduceMean", x("n", 3), opset=13, axes=[0], keepdims=0)
     yield _one("CumSum", _ROWS, np.int64(1), exclusive=1)
+    yield _one("GridSample", _IMAGE, x(1, 2, 2, 2), mode="nearest")
     # These have no translation, and run on onnx.reference.
     yield _one("Det", x(2, 2))
     yield _one("CumProd", _ROWS, np.int64(1), opset=26)
-    yield _one("GridSample", _IMAGE, x(1, 2, 2, 2), mode="nearest")
     yield _one("HannWindow", np.int64(4))
 
 

@@ -1,9 +1,8 @@
-"""The long tail: a node that has no translation becomes one opaque step on `onnx.reference`."""
+"""The long tail: a trusted node without a translation becomes one step on `onnx.reference`."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,16 +11,16 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.formats.onnx import trusted
 from lanewise.formats.onnx.signatures import TensorList, Value
 from lanewise.formats.onnx.structure import Call, Declared
 from lanewise.formats.onnx.tensors import dtype_of
-from lanewise.graph import Builder, Dim, Expr, NDArray, Tensor
+from lanewise.graph import Builder, Dim, DType, Expr, NDArray, Tensor
 from lanewise.graph.dims import evaluate
 from lanewise.ops.long_tail import OnNumpy, Result
 
 #: Shape inference is shown the values of constants up to this size.
 _LARGEST_SHOWN = 64
-_TEXT = np.dtype(object)
 
 
 @dataclass(frozen=True)
@@ -29,27 +28,38 @@ class OnReference(OnNumpy):
     is_fallback: ClassVar[bool] = True
 
 
+def check_attributes(call: Call) -> None:
+    """One that the format doesn't know is the file's fault, and not something that we lack."""
+    schema = trusted.schema_of(call)
+    if unknown := schema and sorted(call.attributes.keys() - schema.attributes.keys()):
+        raise ArgumentError(f"it has no attribute {unknown[0]!r} in opset {call.opset}")
+
+
 def can_run(call: Call, inputs: Sequence[Value] = ()) -> bool:
-    """Whether the operator is one that `onnx` knows, and the call is on tensors alone."""
-    domain, _, name = call.operator.rpartition(".")
+    """Whether the operator is one that `onnx` knows and is trusted with, on tensors alone."""
+    is_known = call.operator in trusted.ROWS and trusted.schema_of(call) is not None
     self_contained = not any(body.captured for body in call.bodies)
     on_tensors = not any(isinstance(x, TensorList) for x in inputs)
-    return self_contained and on_tensors and (domain, name) in _known_operators()
+    return is_known and self_contained and on_tensors
 
 
 def apply(
     b: Builder, call: Call, inputs: Sequence[Value], declared: Mapping[str, Declared]
 ) -> list[Tensor | None]:
     tensors = {f"x{at}": x for at, x in enumerate(inputs) if isinstance(x, Tensor)}
+    _require_trusted(call, (x.dtype for x in tensors.values()))
     step = _Step(call, tensors)
     op = OnReference(f"onnx.reference:{call.operator}", step, step.results(declared))
+    _require_trusted(call, (dtype for _, dtype in op.results))
     results = iter(b.apply_all(op, *tensors.values()))
     return [next(results) if name else None for name in call.outputs]
 
 
-@cache
-def _known_operators() -> set[tuple[str, str]]:
-    return {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+def _require_trusted(call: Call, types: Iterable[DType]) -> None:
+    if untested := trusted.traits_of(call, types) - trusted.ROWS[call.operator].traits():
+        raise UnsupportedError(
+            f"the model needs {call.operator} with {', '.join(sorted(untested))}"
+        )
 
 
 class _Step:
@@ -64,7 +74,7 @@ class _Step:
     def __call__(self, *arrays: NDArray) -> list[NDArray]:
         evaluator = self._evaluator
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with np.errstate(all="ignore"):
                 # Some of its operators write to their inputs.
                 feeds = {name: x.copy() for name, x in zip(self._inputs, arrays, strict=True)}
                 return [*map(np.asarray, evaluator.run(None, feeds))]
@@ -91,7 +101,7 @@ class _Step:
         if len(ranked) == len(stated):
             return tuple(ranked)
         trial = self(*map(_example, self._inputs.values()))
-        return tuple(((None,) * y.ndim, y.dtype if y.dtype.kind != "U" else _TEXT) for y in trial)
+        return tuple(((None,) * y.ndim, y.dtype) for y in trial)
 
     def _shape(self, shape: Any) -> tuple[Dim | None, ...]:
         return tuple(
@@ -155,4 +165,4 @@ def _example(x: Tensor) -> NDArray:
         max(evaluate(size, dict.fromkeys(size.symbols, 8)), 1) if isinstance(size, Expr) else size
         for size in x.shape
     ]
-    return np.full(shape, "a" if x.dtype == _TEXT else 1, x.dtype)
+    return np.ones(shape, x.dtype)

@@ -10,7 +10,7 @@ from lanewise.formats.blame import blaming
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.formats.onnx.wire import Message
 from lanewise.graph import DType, NDArray
-from lanewise.graph.tensor import require_within_limits
+from lanewise.graph.tensor import F32, U8, require_within_limits
 
 _DIMS, _TYPE, _FLOATS, _INT32S, _STRINGS, _INT64S, _NAME, _RAW = 1, 2, 4, 5, 6, 7, 8, 9
 _DOUBLES, _UINT64S, _EXTERNAL_ENTRIES, _IS_EXTERNAL = 10, 11, 13, 14
@@ -36,6 +36,9 @@ _TYPES: dict[int, tuple[DType, int]] = {
         15: ("complex128", _DOUBLES),
     }.items()
 }
+#: As weights, these can be read with any version of `onnx`.
+_FOUR_BITS = (21, 22)
+TEXT: DType = np.dtype(object)
 _PLAIN = frozenset(dtype for dtype, _ in _TYPES.values() if dtype.kind != "O")
 
 
@@ -47,9 +50,12 @@ def dtype_of(code: int) -> DType:
     from onnx.helper import tensor_dtype_to_np_dtype
 
     try:
-        return np.dtype(tensor_dtype_to_np_dtype(code))
+        dtype: DType = np.dtype(tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise UnsupportedError(f"element type {code} is unknown to the onnx package") from None
+    if dtype.kind in "iu" or dtype == F32:  # Older versions of it let a plain type stand in.
+        raise UnsupportedError(f"element type {code} needs onnx 1.19 or later")
+    return dtype
 
 
 def is_plain(dtype: DType) -> bool:
@@ -64,7 +70,7 @@ def name_of(tensor: Message) -> str:
 def read_array(tensor: Message, external: ExternalData) -> NDArray:
     """The elements. Raw ones are a read-only view of the file."""
     name, code = name_of(tensor), tensor.integer(_TYPE)
-    dtype = dtype_of(code)
+    dtype = U8 if code in _FOUR_BITS else dtype_of(code)
     shape = _checked_shape(tensor.integers(_DIMS), dtype, name)
     raw = tensor.chunks(_RAW)[-1] if _RAW in tensor else None
     if tensor.integer(_IS_EXTERNAL):

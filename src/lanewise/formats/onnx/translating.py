@@ -1,8 +1,9 @@
 """Walks a file's graph, and builds ours."""
 
 from collections import ChainMap
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from functools import partial
+from typing import Any
 
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, LimitError, ModelError, UnsupportedError
@@ -115,23 +116,27 @@ class Translator:
             for name, a in call.attributes.items()
         }
         with blaming(str(call)):
-            try:
-                if call.operator not in TRANSLATIONS:
-                    return self._on_reference(call, call.operator, inputs, b)
-                results = TRANSLATIONS[call.operator].apply(b, call, inputs, attributes)
-            except NoTranslationError as form:
-                return self._on_reference(call, f"{call.operator} with {form}", inputs, b)
+            results = self._applied(b, call, attributes, inputs)
             for x in results:
                 if isinstance(x, Tensor):
                     require_within_limits(x.shape, x.dtype)
         return [self._shared(x) if isinstance(x, Tensor) else x for x in results]
 
-    def _on_reference(
-        self, call: Call, what: str, inputs: Sequence[Value], b: Builder
-    ) -> list[Value]:
-        from lanewise.formats.onnx import fallback
+    def _applied(
+        self, b: Builder, call: Call, attributes: Mapping[str, Any], inputs: Sequence[Value]
+    ) -> Sequence[Value]:
+        what = call.operator
+        if call.operator in TRANSLATIONS:
+            try:
+                return TRANSLATIONS[call.operator].apply(b, call, inputs, attributes)
+            except NoTranslationError as form:
+                what += f" with {form}"
+        from lanewise.formats.onnx import fallback, stand_ins
 
+        if stand_ins.would_help(call, inputs):
+            return stand_ins.apply(b, call, inputs, partial(self._applied, b, call, attributes))
         self.left_to_reference[what] = None
+        fallback.check_attributes(call)
         if not fallback.can_run(call, inputs):
             raise UnsupportedError(f"the model needs {what}")
         return [*fallback.apply(b, call, inputs, self._declared)]

@@ -5,9 +5,10 @@ from functools import reduce
 import numpy as np
 
 from lanewise.formats.onnx.float16 import explicit_cast
-from lanewise.formats.onnx.signatures import AnyTensor, NoTranslationError, choice, translates
+from lanewise.formats.onnx.operators.conversions import converted, widened
+from lanewise.formats.onnx.signatures import AnyTensor, choice, translates
 from lanewise.formats.onnx.structure import Call
-from lanewise.formats.onnx.tensors import is_plain
+from lanewise.formats.onnx.tensors import TEXT, is_plain
 from lanewise.graph import Builder, DType, Tensor, constant
 from lanewise.graph.tensor import F16, F32, F64
 from lanewise.ops import activations, arithmetic, elementary, rounding
@@ -138,20 +139,16 @@ def _cast(
 ) -> Tensor:
     """The last two attributes concern only 8-bit floats."""
     b.check.that(to is not None, "the type to cast to is undefined")
-    if not is_plain(to) or x.dtype.kind == "O":
-        raise NoTranslationError(f"the types {x.dtype} and {to}")
-    if not is_plain(x.dtype):
-        if x.data is None:
-            raise NoTranslationError(f"the type {x.dtype}")
-        x = constant(x.data.astype(F32))
-    return explicit_cast(b, x, to)
+    if is_plain(to) and x.dtype != TEXT:
+        return explicit_cast(b, widened(b, x), to)
+    return converted(b, x, to, saturate=saturate, round_mode=round_mode)
 
 
 @translates("CastLike")
 def _cast_like(
     b: Builder, x: AnyTensor, like: AnyTensor, *, saturate: bool = True, round_mode: str = "up"
 ) -> Tensor:
-    return _cast(b, x, to=like.dtype)
+    return _cast(b, x, to=like.dtype, saturate=saturate, round_mode=round_mode)
 
 
 def at_least_float32(b: Builder, x: Tensor) -> Tensor:

@@ -5,7 +5,9 @@ from collections import Counter
 from lanewise.formats.onnx.signatures import NoTranslationError, translates
 from lanewise.graph import Builder, Dim, Tensor
 from lanewise.graph.dims import product
+from lanewise.graph.tensor import F64
 from lanewise.ops.arithmetic import add, multiply
+from lanewise.ops.casts import cast
 from lanewise.ops.matmul import MatMul, matmul
 from lanewise.ops.reduction import reduce
 from lanewise.ops.shapes import move_axis, reshape, transpose
@@ -22,8 +24,7 @@ def flipped(b: Builder, x: Tensor, flip: bool = True) -> Tensor:
 
 
 def scaled(b: Builder, x: Tensor, factor: float) -> Tensor:
-    if factor != 1 and x.dtype.kind != "f":
-        raise NoTranslationError(f"a factor of {factor} on {x.dtype}")
+    b.check.that(factor == 1 or x.dtype.kind == "f", f"{x.dtype} can't take a factor of {factor}")
     return x if factor == 1 else b.apply(multiply, x, factor)
 
 
@@ -41,6 +42,9 @@ def gemm(
 ) -> Tensor:
     b.check.that(right.rank == 2, f"the second operand must be a matrix, but is {right.shape}")
     left, right = flipped(b, left, trans_a), flipped(b, right, trans_b)
+    if left.dtype.kind in "iu" and (alpha, beta) != (1, 1):
+        real = (cast(b, left, F64), cast(b, right, F64), addend and cast(b, addend, F64))
+        return cast(b, gemm(b, *real, alpha=alpha, beta=beta), left.dtype)
     if addend is None or beta == 0:
         return scaled(b, matmul(b, left, right), alpha)
     addend = scaled(b, addend, beta)

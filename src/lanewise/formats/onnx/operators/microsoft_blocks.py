@@ -3,9 +3,10 @@
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.formats.onnx.operators.quantized import dequantize, widened
+from lanewise.formats.onnx.operators.conversions import widened
+from lanewise.formats.onnx.operators.quantized import dequantize
 from lanewise.formats.onnx.signatures import AnyTensor, NoTranslationError, translates
-from lanewise.graph import Builder, NDArray, Tensor, constant
+from lanewise.graph import Builder, NDArray, OpenSizeError, Tensor, constant
 from lanewise.graph.dims import ceil_div, fixed, product
 from lanewise.graph.tensor import U8
 from lanewise.ops.arithmetic import add, multiply, subtract
@@ -87,7 +88,7 @@ def _gather_blocks(
         zero_points = (
             _as_bytes(zero_points, int(scales.shape[-1]), bits) if zero_points else centres
         )
-    table, zero_points = widened(table), zero_points and widened(zero_points)
+    table, zero_points = widened(b, table), zero_points and widened(b, zero_points)
     gather = Gather(axis, wraps=True)
     if axis == blocked:
         real = dequantize(b, table, scales, zero_points, axis=axis, block_size=block_size)
@@ -106,7 +107,7 @@ def _as_bytes(packed: Tensor, count: int, bits: int) -> Tensor:
 
 def _values(weights: Tensor) -> NDArray:
     if weights.data is None:
-        raise NoTranslationError("weights that are not constant")
+        raise OpenSizeError("packed weights depend on data")
     return weights.data
 
 

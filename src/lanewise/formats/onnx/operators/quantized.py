@@ -1,13 +1,14 @@
 """Quantised operators. Most are spelled as a float operator on dequantised operands."""
 
+from lanewise.formats.onnx.operators.conversions import converted, widened
 from lanewise.formats.onnx.operators.convolution import Sliding, conv
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last
-from lanewise.formats.onnx.signatures import AnyTensor, NoTranslationError, translates
+from lanewise.formats.onnx.signatures import AnyTensor, translates
 from lanewise.formats.onnx.tensors import is_plain
 from lanewise.graph import Builder, DType, Tensor, constant
 from lanewise.graph.dims import ceil_div
-from lanewise.graph.tensor import F32, I8, U8
-from lanewise.ops.arithmetic import multiply
+from lanewise.graph.tensor import F32, U8
+from lanewise.ops.arithmetic import add, clip, divide, multiply, subtract
 from lanewise.ops.casts import Dequantize, Quantize, cast
 from lanewise.ops.dynamic_quantization import quantize_dynamically
 from lanewise.ops.integer_products import IntegerConv, IntegerMatMul
@@ -15,7 +16,7 @@ from lanewise.ops.matmul import matmul
 from lanewise.ops.movement import Slice
 from lanewise.ops.shapes import broadcast_to, expand_dims, reshape, resolve_axis, squeeze
 
-_NARROW_INTEGERS = ("int2", "int4", "uint2", "uint4")
+_NARROW_RANGES = {"int2": (-2, 1), "int4": (-8, 7), "uint2": (0, 3), "uint4": (0, 15)}
 
 
 def along(b: Builder, parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
@@ -39,21 +40,12 @@ def zero_or(zero_point: Tensor | None, dtype: DType) -> Tensor:
     return zero_point or constant(0, dtype)
 
 
-def widened(x: Tensor) -> Tensor:
-    """Weights of 2 or 4 bits, as bytes."""
-    if x.data is not None and x.dtype.name in _NARROW_INTEGERS:
-        return constant(x.data.astype(U8 if x.dtype.name.startswith("u") else I8))
-    if x.dtype.kind not in "iu":
-        raise NoTranslationError(f"the type {x.dtype}")
-    return x
-
-
 @translates("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(
     b: Builder,
-    x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None,
+    x: AnyTensor,
+    scale: AnyTensor,
+    zero_point: AnyTensor | None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -62,30 +54,38 @@ def quantize(
     saturate: bool = True,
 ) -> Tensor:
     zero_point, real = zero_or(zero_point, output_dtype or U8), precision or scale.dtype
-    if zero_point.dtype.kind not in "iu" or not is_plain(real):
-        raise NoTranslationError(f"the types {real} and {zero_point.dtype}")
-    real = real if real.kind == "f" else F32
-    parameters = (along(b, y, x, axis, block_size) for y in (cast(b, scale, real), zero_point))
-    return b.apply(Quantize(), cast(b, x, real), *parameters)
+    dtype, real = zero_point.dtype, real if is_plain(real) and real.kind == "f" else F32
+    b.check.that(dtype.kind in "iu" or not is_plain(dtype), f"{dtype} is not a quantised type")
+    x, scale = converted(b, x, real), along(b, converted(b, scale, real), x, axis, block_size)
+    zero_point = along(b, widened(b, zero_point), x, axis, block_size)
+    if zero_point.dtype.kind == "f":
+        y = b.apply(add, cast(b, b.apply(divide, x, scale), zero_point.dtype), zero_point)
+        return converted(b, y, dtype, saturate=saturate)
+    q = b.apply(Quantize(), x, scale, zero_point)
+    if dtype.name in _NARROW_RANGES:
+        q = b.apply(clip, q, *_NARROW_RANGES[dtype.name])
+    return converted(b, q, dtype)
 
 
 @translates("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
     b: Builder,
     q: AnyTensor,
-    scale: Tensor,
+    scale: AnyTensor,
     zero_point: AnyTensor | None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Tensor:
-    if not is_plain(output_dtype or scale.dtype):
-        raise NoTranslationError(f"the type {output_dtype}")
-    q = widened(q)
-    given = (scale, widened(zero_or(zero_point, q.dtype)))
-    real = b.apply(Dequantize(), q, *(along(b, y, q, axis, block_size) for y in given))
-    return cast(b, real, output_dtype or scale.dtype)
+    dtype, q = output_dtype or scale.dtype, widened(b, q)
+    given = (widened(b, y) for y in (scale, zero_or(zero_point, q.dtype)))
+    scale, zero_point = (along(b, y, q, axis, block_size) for y in given)
+    if q.dtype.kind == "f":
+        real = b.apply(multiply, b.apply(subtract, q, zero_point), cast(b, scale, q.dtype))
+    else:
+        real = b.apply(Dequantize(), q, scale, zero_point)
+    return converted(b, real, dtype)
 
 
 @translates("DynamicQuantizeLinear")

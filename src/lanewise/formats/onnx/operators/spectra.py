@@ -1,17 +1,40 @@
-"""The short-time Fourier transform, as a convolution with a wave for each frequency."""
+"""Fourier transforms."""
 
 import numpy as np
 
 from lanewise.base import limits
-from lanewise.formats.onnx.signatures import NoTranslationError, translates
+from lanewise.formats.onnx.measuring import sizes_of
+from lanewise.formats.onnx.operators.generators import counting
+from lanewise.formats.onnx.signatures import translates
+from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Tensor
 from lanewise.kernels.windows import Window
-from lanewise.ops.arithmetic import multiply
+from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.convolution import Conv
-from lanewise.ops.shapes import expand_dims, reshape
+from lanewise.ops.fourier import Fourier
+from lanewise.ops.indexing import Gather
+from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
 
 #: The waves take memory and time by the square of a frame's length.
 _LONGEST_FRAME = 4096
+
+
+@translates("DFT")
+def _dft(
+    b: Builder,
+    x: Tensor,
+    dft_length: Tensor | None,
+    axis: int | None,
+    *,
+    inverse: bool = False,
+    onesided: bool = False,
+    call: Call,
+) -> Tensor:
+    axis = resolve_axis((1 if call.opset < 20 else -2) if axis is None else axis, x.rank)
+    length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    if dft_length is not None:
+        (length,) = sizes_of(b, reshape(b, dft_length, (1,)))
+    return b.apply(Fourier(axis, length, inverse, onesided), x)
 
 
 @translates("STFT")
@@ -24,6 +47,7 @@ def _stft(
     *,
     onesided: bool = True,
 ) -> Tensor:
+    """As a convolution with a wave for each frequency."""
     # PyTorch writes a real signal without its last axis, and ONNX Runtime takes that.
     signal = expand_dims(b, signal, [2]) if signal.rank == 2 else signal
     is_signal = signal.rank == 3 and signal.shape[2] in (1, 2)
@@ -31,8 +55,11 @@ def _stft(
     dtype, parts = b.check.same_type(signal, kinds="f"), int(signal.shape[2])
     if frame_length is None:
         frame_length = int(window.size if window else signal.shape[1])
-    if not 0 < frame_length <= _LONGEST_FRAME:
-        raise NoTranslationError(f"frames of {frame_length} samples")
+    b.check.that(min(frame_length, frame_step) > 0, "a frame's length and step must be positive")
+    taper = reshape(b, window, (frame_length, 1)) if window else np.ones((), dtype)
+    if frame_length > _LONGEST_FRAME:
+        frames = b.apply(multiply, _frames(b, signal, frame_length, frame_step), taper)
+        return b.apply(Fourier(2, frame_length, onesided=onesided), frames)
     bins = frame_length // 2 + 1 if onesided else frame_length
     limits.require_tensor((2 * bins, frame_length, parts), dtype.itemsize)
 
@@ -40,10 +67,12 @@ def _stft(
     # sin(π) must keep its rounding error: vocoders divide a bin's parts, and 0 / 0 is NaN.
     cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
     waves = np.array([[cos, sin], [-sin, cos]], dtype)[:, :parts].transpose(2, 0, 3, 1)
-    filters = b.apply(
-        multiply,
-        waves.reshape(2 * bins, frame_length, parts),
-        reshape(b, window, (frame_length, 1)) if window else np.ones((), dtype),
-    )
+    filters = b.apply(multiply, waves.reshape(2 * bins, frame_length, parts), taper)
     spectra = b.apply(Conv((Window(frame_length, frame_step),)), signal, filters)
     return reshape(b, spectra, (*spectra.shape[:2], bins, 2))
+
+
+def _frames(b: Builder, signal: Tensor, length: int, step: int) -> Tensor:
+    count = (signal.shape[1] - length) // step + 1
+    starts = b.apply(multiply, counting(b, count, trailing=1), step)
+    return b.apply(Gather(1), signal, b.apply(add, starts, counting(b, length)))
