@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
-from lanewise.graph.interpreter import interpret, known
+from lanewise.base.errors import UnsupportedError
 from lanewise.graph.nodes import Graph
 from lanewise.graph.tensor import NDArray, Tensor, TensorInfo
 
@@ -39,14 +38,9 @@ class Source(ABC):
     def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
         """The general path, for a run that no one graph describes: it assumes nothing of sizes.
 
-        By default the inputs are made constants, and the results follow by constant folding.
+        `compile` is for those parts of the model that are graphs.
         """
-
-        def run(arrays: Sequence[NDArray]) -> Sequence[NDArray]:
-            graph = self.graph([*map(known, arrays)], outputs)
-            return interpret(replace(graph, inputs=()), ())
-
-        return run
+        raise UnsupportedError(f"a {self.format} model can't have shapes that depend on data")
 
     @abstractmethod
     def stored(self) -> tuple[bytes, dict[str, bytes]]:

@@ -207,7 +207,7 @@ def _hoisted(b: Builder, graph: Graph) -> Graph:
 
 
 def _inner_builder(b: Builder) -> Builder:
-    inner = Builder()
+    inner = type(b)()
     inner.origin = b.origin
     return inner
 

@@ -151,6 +151,12 @@ def test_layers_on_both_sides_of_a_break_are_compiled_and_new_counts_plan_nothin
     assert not plans
 
 
+def test_float16_does_not_overflow_between_the_steps_after_a_break():
+    text = """g (float16[4] x, bool[4] keep) => (float16[] y) {
+        k = Compress(x, keep) s = Squeeze(k) t = Mul(s, s) y = Sqrt(t) }"""
+    agrees(from_text(text), *({"x": np.full(4, 300, np.float16), "keep": first(n)} for n in (2, 1)))
+
+
 def test_a_model_without_a_graph_is_pickled_profiled_and_asked_for_inner_tensors():
     model = lw.load(detector(AFTER_DETECTION["arms of two ranks"]))
     (inputs,) = detections([2])

@@ -9,13 +9,14 @@ from pathlib import Path
 import lanewise.formats.onnx.operators  # noqa: F401  Registers the translations.
 from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError
 from lanewise.formats.onnx.external import ExternalData
+from lanewise.formats.onnx.float16 import WideningBuilder
 from lanewise.formats.onnx.parsing import parse_model
 from lanewise.formats.onnx.signatures import TRANSLATIONS
 from lanewise.formats.onnx.steering import steering_inputs
 from lanewise.formats.onnx.stepwise import stepwise
 from lanewise.formats.onnx.structure import Declared
 from lanewise.formats.onnx.translating import WITHOUT_FALLBACK, Translator, only_tensors
-from lanewise.graph import Builder, Expr, Graph, OpenSizeError, Source, Tensor, TensorInfo
+from lanewise.graph import Expr, Graph, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
 from lanewise.graph.source import Compile, Run
 
@@ -53,7 +54,7 @@ class OnnxSource(Source):
                 similar = difflib.get_close_matches(str(name), self._main.defined)
                 hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
                 raise ArgumentError(f"the model has no tensor named {name!r}{hint}")
-        b = Builder()
+        b = WideningBuilder()
         results = Translator(self._main, self._fallback).translate(
             self._main, {}, b, inputs, outputs
         )

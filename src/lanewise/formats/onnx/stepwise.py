@@ -15,6 +15,7 @@ from functools import partial
 
 from lanewise.base.errors import LimitError, ModelError
 from lanewise.base.forking import no_fork
+from lanewise.formats.onnx.float16 import WideningBuilder
 from lanewise.formats.onnx.signatures import TRANSLATIONS, Subgraph, Value
 from lanewise.formats.onnx.structure import Body, Call, Declared
 from lanewise.formats.onnx.translating import Scope, Translator, bound, only_tensors
@@ -22,6 +23,7 @@ from lanewise.graph import Builder, Checks, NDArray, OpenSizeError, Shape, Tenso
 from lanewise.graph.checks import SizeError
 from lanewise.graph.interpreter import Evaluator, known
 from lanewise.graph.source import Compile, Run
+from lanewise.graph.tensor import F16
 
 #: A section with fewer calls and elements than these is as quick on NumPy.
 _FEW_CALLS, _FEW_ELEMENTS = 8, 1 << 14
@@ -98,7 +100,9 @@ class _Section:
         """None if the section had to be broken."""
         operands = [scope[name] for name in self._body.captured]
         tensors = [x for x in operands if isinstance(x, Tensor)]
-        if self._is_long or sum(int(x.size) for x in tensors) >= _FEW_ELEMENTS:
+        is_large = sum(int(x.size) for x in tensors) >= _FEW_ELEMENTS
+        # Only a graph keeps float32 between the steps of a float16 model.
+        if self._is_long or is_large or any(x.dtype == F16 for x in tensors):
             try:
                 if len(tensors) < len(operands):
                     raise SizeError("an operand is no tensor", self._readers_of_others(scope))
@@ -130,7 +134,7 @@ class _Section:
 
     @no_fork()
     def _compiled(self, inputs: Sequence[Tensor]) -> Run:
-        body, context, b = self._body, self._context, Builder()
+        body, context, b = self._body, self._context, WideningBuilder()
         scope: Scope = dict(zip(body.captured, inputs, strict=True))
         try:
             results = Translator(context.main, context.fallback).translate(body, scope, b, ())
