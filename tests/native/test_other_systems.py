@@ -32,7 +32,7 @@ from lanewise.ops.split import CopyParts
 from lanewise.runtime import cutting
 from lanewise.runtime.tables import plan
 from tests.api.catalogue import CALLS
-from tests.formats.onnx.models import parsed
+from tests.formats.onnx.models import from_text
 from tests.fuzzing import trial
 from tests.support import graph_of, noise
 
@@ -70,7 +70,13 @@ def large_layers(x):
 
 def wide_recurrent_layer():
     body = "g (float[2, 1, 3] x) => (float[2, 1, 1, 900] y) { y = RNN<hidden_size = 900>(x, w, r) }"
-    return parsed(body, w=noise(1, 900, 3), r=noise(1, 900, 900)).SerializeToString()
+    return from_text(body, w=noise(1, 900, 3), r=noise(1, 900, 900))
+
+
+def attention_of_one_query():
+    body = """g (float[1, 2, 1, 8] q, float[1, 2, 5, 8] k, bool[1, 5] mask) => (float[1, 2, 1, 8] y)
+        { y = Attention(q, k, k, mask) }"""
+    return from_text(body, opset=23)
 
 
 @cache
@@ -81,6 +87,7 @@ def graphs():
             lw.trace(function, *arrays)
         lw.trace(large_layers, np.zeros((1, 128, 128, 32), np.float32))
         lw.load(wide_recurrent_layer(), cache=False)
+        lw.load(attention_of_one_query(), cache=False)
         for name in ("tflite", "onnx"):
             for data in trial.seed_files(trial.format_named(name)):
                 if b"location" not in data:

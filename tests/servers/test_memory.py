@@ -88,6 +88,6 @@ def test_an_operator(operator):
 
 def test_a_load(tmp_path):
     with (tmp_path / "large.tflite").open("wb") as file:
-        file.truncate(2 * SPARE_BYTES)
+        file.truncate(3 << 29)  # Free-threaded Python has 1 GiB of addresses in reserve.
     load = lw.load
     assert_out_of_memory(lambda: load(tmp_path / "large.tflite"))
