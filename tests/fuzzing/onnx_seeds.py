@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper, parser
 #: The file of weights that lies beside every model, and its contents.
 BESIDE, BESIDE_BYTES = "weights.bin", np.arange(16, dtype="f4").tobytes()
 _OPSET = 24
+_DOMAINS = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml"}
 
 
 class Fed(NamedTuple):
@@ -37,6 +38,7 @@ def ints(*values):
 def seeds():
     """Each is a `ModelProto`."""
     singles = (*_arithmetic(), *_movement(), *_layers(), *_quantised(), *_microsoft())
+    singles += (*_sampling(), *_classical(), *_text())
     return [*singles, *_stored_apart(), *map(_parsed, _GRAPHS)]
 
 
@@ -50,13 +52,12 @@ def _one(operator, *operands, gives=1, opset=_OPSET, **attributes):
         elif name:
             constants.append(numpy_helper.from_array(np.asarray(value), name))
     results = [f"y{at}" for at in range(gives)]
-    domain = "com.microsoft" if operator.startswith("ms.") else ""
-    node = helper.make_node(
-        operator.removeprefix("ms."), names, results, domain=domain, **attributes
-    )
+    prefix, _, operator = operator.rpartition(".")
+    node = helper.make_node(operator, names, results, domain=_DOMAINS[prefix], **attributes)
     outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ()) for name in results]
     graph = helper.make_graph([node], "seed", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets += [helper.make_opsetid("ai.onnx.ml", 5)] if prefix == "ml" else []
     return helper.make_model(graph, opset_imports=opsets)
 
 
@@ -85,7 +86,6 @@ def _arithmetic():
     yield from (_one(f"Reduce{how}", _IMAGE, ints(1, 3)) for how in ("Sum", "Max", "LogSumExp"))
     yield _one("ReduceMean", x("n", 3), opset=13, axes=[0], keepdims=0)
     yield _one("CumSum", _ROWS, np.int64(1), exclusive=1)
-    yield _one("GridSample", _IMAGE, x(1, 2, 2, 2), mode="nearest")
     # These have no translation, and run on onnx.reference.
     yield _one("Det", x(2, 2))
     yield _one("CumProd", _ROWS, np.int64(1), opset=26)
@@ -143,6 +143,7 @@ def _layers():
     heads, past = x(1, 2, 3, 4), x(1, 2, 1, 4)
     yield _one("Attention", heads, heads, heads, x(3, 4), past, past, gives=4, is_causal=1)
     yield _one("Attention", _SERIES, _SERIES, _SERIES, q_num_heads=2, kv_num_heads=2)
+    yield _one("Attention", past, heads, heads, x(1, 3, dtype="?"))
     yield _one("RotaryEmbedding", heads, w(5, 2), w(5, 2), x(1, 3, dtype="i8"))
     for name, gates in (("LSTM", 4), ("GRU", 3), ("RNN", 1)):
         weights = (w(2, 2 * gates, 4), w(2, 2 * gates, 2), w(2, 4 * gates))
@@ -208,6 +209,79 @@ def _microsoft():
     yield _one("ms.SkipSimplifiedLayerNormalization", _SERIES, _SERIES, w(4))
     tables = (w(5, 4), w(5, 4), w(2, 4), w(4), w(4))
     yield _one("ms.EmbedLayerNormalization", mask, mask, *tables, mask, gives=2)
+
+
+def _sampling():
+    yield _one("GridSample", _IMAGE, x(1, 2, 2, 2), mode="cubic", padding_mode="reflection")
+    yield _one("RoiAlign", _IMAGE, x("n", 4), x("n", dtype="i8"), output_height=2, sampling_ratio=0)
+    yield _one("AffineGrid", x(1, 2, 3), ints(1, 2, 3, 4), align_corners=1)
+    yield _one("MaxUnpool", _SERIES, x(1, 3, 4, dtype="i8"), kernel_shape=[2], strides=[2])
+    yield _one("DFT", x(2, "n", 1), _TWO, np.int64(1), onesided=1)
+    yield _one("SoftmaxCrossEntropyLoss", _ROWS, x(2, dtype="i8"), w(3), gives=2, ignore_index=0)
+
+
+def _classical():
+    rows, reals = x("n", 3), w(6).tolist()
+    tree = {
+        "nodes_treeids": [0, 0, 0], "nodes_nodeids": [0, 1, 2], "nodes_featureids": [1, 0, 0],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "nodes_values": reals[:3],
+        "nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0], "base_values": [0.5],
+    }  # fmt: skip
+    leaves = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, 0], "weights": reals[:2]}
+    targets, classes = ({f"{to}_{k}": v for k, v in leaves.items()} for to in ("target", "class"))
+    yield _one("ml.TreeEnsembleRegressor", rows, n_targets=1, **tree, **targets)
+    yield _one(
+        "ml.TreeEnsembleClassifier", rows, gives=2, classlabels_int64s=[3, 4], **tree, **classes
+    )
+    yield _one(
+        "ml.TreeEnsemble", rows, n_targets=2, tree_roots=[0], nodes_featureids=[1],
+        nodes_truenodeids=[0], nodes_trueleafs=[1], nodes_falsenodeids=[1], nodes_falseleafs=[1],
+        nodes_splits=numpy_helper.from_array(w(1)),
+        nodes_modes=numpy_helper.from_array(np.uint8([6])),
+        membership_values=numpy_helper.from_array(np.float32([1, np.nan])),
+        leaf_targetids=[0, 1], leaf_weights=numpy_helper.from_array(w(2)), post_transform=3,
+    )  # fmt: skip
+    linear = {"coefficients": reals, "intercepts": reals[:2], "post_transform": "PROBIT"}
+    yield _one("ml.LinearRegressor", rows, targets=2, **linear)
+    yield _one("ml.LinearClassifier", rows, gives=2, classlabels_strings=["a", "b"], **linear)
+    machine = {
+        "support_vectors": reals,
+        "coefficients": reals[:2],
+        "rho": [0.5],
+        "kernel_params": reals[:3],
+    }
+    yield _one("ml.SVMRegressor", rows, n_supports=2, kernel_type="POLY", **machine)
+    machine |= {
+        "vectors_per_class": [1, 1],
+        "prob_a": [-1.0],
+        "prob_b": [0.0],
+        "kernel_type": "RBF",
+    }
+    yield _one("ml.SVMClassifier", rows, gives=2, classlabels_ints=[0, 1], **machine)
+    yield _one("ml.Scaler", rows, offset=reals[:3], scale=reals[3:])
+    yield _one("ml.Normalizer", rows, norm="L1")
+    yield _one("ml.Binarizer", rows, threshold=0.5)
+    yield _one("ml.Imputer", rows, imputed_value_floats=reals[:3], replaced_value_float=1.0)
+    yield _one("ml.ArrayFeatureExtractor", rows, ints(2, 0))
+    yield _one("ml.FeatureVectorizer", rows, rows, inputdimensions=[2, 4])
+    yield _one("ml.OneHotEncoder", rows, cats_int64s=[1, 0], zeros=0)
+    yield _one("ml.LabelEncoder", rows, keys_floats=[1.0], values_strings=["a"], default_string="b")
+
+
+def _text():
+    words = x(1, "n", dtype="O")
+    yield _one("ml.CategoryMapper", words, cats_strings=["a"], cats_int64s=[4])
+    yield _one("Concat", words, words, axis=0)
+    yield _one("StringConcat", words, words)
+    yield _one("StringSplit", words, gives=2, delimiter="a", maxsplit=1)
+    yield _one("StringNormalizer", words, stopwords=["b"], case_change_action="UPPER")
+    yield _one("RegexFullMatch", words, pattern="a*")
+    yield _one(
+        "TfIdfVectorizer", words, mode="TFIDF", min_gram_length=1, max_gram_length=2,
+        max_skip_count=1, ngram_counts=[0, 1], ngram_indexes=[1, 0], pool_strings=["a"] * 3,
+        weights=[0.5, 2.0],
+    )  # fmt: skip
+    yield from (_one("Cast", _ROWS, to=to) for to in (8, 16, 17))
 
 
 def _stored_apart():
