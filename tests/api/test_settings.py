@@ -12,8 +12,10 @@ import pytest
 
 import lanewise as lw
 from lanewise.base import scopes
+from lanewise.compat.litert import Interpreter
 from lanewise.compat.onnxruntime import InferenceSession
 from tests.api.small_models import ROWS, scaled, scaling
+from tests.cli.models import echo
 from tests.formats.onnx.models import from_text
 from tests.support import TARGETS
 
@@ -162,3 +164,12 @@ def test_a_session_keeps_its_limit_on_loops(target):
     assert session.run(None, {"n": np.array(3), "x": X[:1]}) == [-X[:1]]
     with pytest.raises(lw.LimitError, match="loop_trips = 10 "):
         session.run(None, {"n": np.array(11), "x": X[:1]})
+
+
+def test_an_interpreter_keeps_its_limits(elsewhere):
+    with lw.configure(limits=TIGHT):
+        interpreter = Interpreter(model_content=echo((1, 4)))
+    interpreter.allocate_tensors()
+    interpreter.resize_tensor_input(0, MANY_ROWS.shape)
+    with pytest.raises(lw.Error, match="limit tensor_bytes = 4,096"):
+        elsewhere(interpreter.allocate_tensors)

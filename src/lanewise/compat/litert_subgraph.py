@@ -183,7 +183,8 @@ class Subgraph:
         is_small = sum(state.nbytes for state in self._states) <= _MOST_STATE_BYTES
         self._copied_states = self._states if is_small or self._preserves_all else []
         self._result_at = {index: at for at, index in enumerate(tensors)}
-        call = executable.call(sizes)
+        with self._limited():
+            call = executable.call(sizes)
         self._run = call.run if call else partial(self._execute, executable, sizes)
 
     def _variable(self, key: Key, initial: NDArray) -> NDArray:
