@@ -80,6 +80,48 @@ def accumulator():
     return model.to_bytes()
 
 
+def sharing(**signatures):
+    """Signatures over one variable. Each has the value that its initialiser assigns or None, and
+    whether it assigns the variable itself. The last needs a TensorFlow operator."""
+    model = Assembler()
+    graphs = {key: model.subgraph() for key in (*signatures, "save")}
+
+    def handle(graph):
+        graph.operator("VAR_HANDLE", [], [at := graph.tensor((), "resource")], shared_name="w")
+        return at
+
+    for key, (first, assigns) in signatures.items():
+        graph = graphs[key]
+        x, old, new = (graph.tensor((), "float32") for _ in range(3))
+        if first is not None:
+            start = model.subgraph()
+            start.operator(
+                "ASSIGN_VARIABLE", [handle(start), start.constant(np.array(first, "f"))], []
+            )
+            graph.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+        graph.operator("READ_VARIABLE", [handle(graph)], [old])
+        graph.operator("ADD", [old, x], [new])
+        if assigns:
+            graph.operator("ASSIGN_VARIABLE", [handle(graph), new], [])
+        graph.connect([x], [new])
+        graph.signature(key, {"x": x}, {"y": new})
+    path = graphs["save"].tensor((), "string")
+    graphs["save"].custom("FlexSave", [path], [])
+    graphs["save"].connect([path], [path])
+    graphs["save"].signature("save", {"path": path}, {"path": path})
+    return model.to_bytes()
+
+
+@program
+def sharing_a_variable(module, zoo):
+    for other in ((None, False), (None, True), (50, False), (50, True)):
+        interpreter = module.Interpreter(model_content=sharing(a=(7, False), b=other))
+        interpreter.allocate_tensors()
+        for key in "abab":
+            yield float(interpreter.get_signature_runner(key)(x=np.ones((), "f"))["y"])
+    yield outcome(interpreter.get_signature_runner("save"), path=np.array(b"checkpoint"))
+
+
 @program
 def constructing(module, zoo):
     path = zoo("tiny_ad_f32.tflite")

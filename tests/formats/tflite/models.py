@@ -42,6 +42,11 @@ def given_ints(value, dtype="int32"):
     return given(np.array(value, dtype))
 
 
+def as_uint8(weights):
+    """Symmetric int8 as the first converter stored it."""
+    return const(weights.value.view(np.uint8), weights.quant)
+
+
 class Draw:
     """Random operands, which are the same for the same name."""
 

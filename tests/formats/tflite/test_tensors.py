@@ -44,11 +44,12 @@ def test_int4_weights(draw, kind):
     assert_close(ours(model.to_bytes(), [x.value]), litert(model.to_bytes(), [x.value]), steps=1)
 
 
-def test_weights_quantised_in_blocks(draw):
+@pytest.mark.parametrize("none", [{"zero_points": -1}, {}])
+def test_weights_quantised_in_blocks(draw, none):
     x, values = draw.operand((2, 64)), draw.rng.integers(-8, 8, (4, 64))
     scales = draw.floats(4, 2, low=0.1, high=1).astype(np.float16)
     model = OneOperator("FULLY_CONNECTED", [x, const(values), None], ["float32"]).assemble()
-    details = {"scales": model.subgraphs[0].constant(scales), "zero_points": -1, "block_size": 32}
+    details = {"scales": model.subgraphs[0].constant(scales), "block_size": 32, **none}
     weights = restored_as(model, 1, "int4", nibbles(values))
     weights.quantization = schema.Quantization(details=Variant(schema.BLOCKWISE, details))
     expected = x.value @ (values * scales.astype(float).repeat(32, axis=1)).T

@@ -28,6 +28,8 @@ MODELS = {name: (ours, arrays) for name, (ours, _, arrays) in CALLS.items()} | {
     "gemv": (lambda x: lw.gemv(WEIGHTS, x, floats(4), trans=True, relu=True), [ROW]),
     "gemv of two inputs": (lambda a, x, bias: lw.gemv(a, x, bias), [X, ROW, floats(3)]),
     "split_v": (lambda x: lw.split_v(x, [1, 0, -1], axis=1), [X]),
+    "bytes that wrap around": (lambda x: (x * 999).astype(np.uint8), [X]),
+    "NaN in argmax": (lambda x: (x.argmax(1), x.argmin(0)), [np.where(X > 0.5, np.nan, X)]),
     "outputs that nothing makes": (lambda x: (x, ROW, y := x + 1, y), [X]),
 }
 

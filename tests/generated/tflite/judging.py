@@ -80,7 +80,17 @@ class Interpreted:
         for index, x in zip(self._inputs, arrays, strict=True):
             self._it.set_tensor(index, x)
         self._it.invoke()
-        return [np.asarray(self._it.get_tensor(index)) for index in self._outputs]
+        return [*map(self._output, self._outputs)]
+
+    def _output(self, index):
+        """LiteRT does not hand out an empty tensor whose size came from data."""
+        try:
+            return np.asarray(self._it.get_tensor(index))
+        except ValueError:
+            details = self._it._get_tensor_details(index, 0)
+            if details["shape"].all():
+                raise
+            return np.empty(details["shape"], details["dtype"])
 
 
 def judged(rng, kind, inputs, options, types, runs, with_slack=True):
@@ -101,8 +111,9 @@ def judged(rng, kind, inputs, options, types, runs, with_slack=True):
         slacks.append(
             [_own_error(step, y, z) for y, z in zip(step.outputs, results[-1], strict=True)]
         )
+        slacks[-1][0] += _hybrid_error(step, run)
         for at, x in enumerate(given if with_slack else ()):
-            moved = _moved(rng, arrays[at], x.slacks[run] + _input_error(step, x, arrays[at]))
+            moved = _moved(rng, arrays[at], x.slacks[run] + _input_error(step, arrays[at]))
             neighbours = [results_of([*arrays[:at], each, *arrays[at + 1 :]]) for each in moved]
             for slack, *alike in zip(slacks[-1], results[-1], *neighbours, strict=True):
                 slack += _spread(kind, *alike)
@@ -115,7 +126,7 @@ def _keep_away(step):
     operands = [x for x in step.inputs if x]
     if step.kind in _FAIL_WHEN_EMPTY and any(x.ever(lambda run: run.size == 0) for x in operands):
         raise RuntimeRefusesError(f"{step.kind} of nothing")
-    if step.kind == "SOFTMAX" and operands[0].least(-1) == 0:
+    if step.kind.endswith("SOFTMAX") and operands[0].least(-1) == 0:
         raise RuntimeRefusesError("SOFTMAX of empty rows")
     is_wild = any(
         x.ever(np.isnan) or np.isinf(np.max([s.sum() for s in x.slacks])) for x in operands
@@ -148,15 +159,23 @@ def _own_error(step, output, y):
     return error
 
 
-def _input_error(step, value, x):
+def _input_error(step, x):
     """What the operator may lose of each term of a sum."""
     if x.dtype.kind != "f" or step.kind not in PRODUCTS | _SUMS:
         return 0.0
-    size = _magnitude(x)
-    if step.kind in _SUMS:
-        return 2**-16 * size
-    is_hybrid = any(weights and weights.quant for weights in step.inputs)
-    return np.full(x.shape, size.max(initial=0) / 127) if is_hybrid else 2**-13 * size
+    return (2**-16 if step.kind in _SUMS else 2**-13) * _magnitude(x)
+
+
+def _hybrid_error(step, run):
+    """With 8-bit weights, each runtime rounds a float input to 8 bits in a way of its own. Six
+    standard deviations of the difference come to this."""
+    operands = [x for x in step.inputs[:3] if x]
+    if step.kind not in PRODUCTS or step.outputs[0].quant or not any(x.quant for x in operands):
+        return 0.0
+    x, weights = step.inputs[2 if step.kind == "TRANSPOSE_CONV" else 0], step.inputs[1]
+    filters = np.moveaxis(weights.runs[0].view(np.int8), weights.quant.axis or 0, 0)
+    norms = np.linalg.norm(filters.reshape(len(filters), -1), axis=1) * weights.quant.scale
+    return 2.5 * norms * _magnitude(x.runs[run]).max(initial=0) / 127
 
 
 def _moved(rng, x, slack):

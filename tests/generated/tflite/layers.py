@@ -350,7 +350,7 @@ def ranking(net, x):
     if net.chance():
         return net("TOPK_V2", x, net.size(0, min(x.least(-1), 5)), types=["float32", "int32"])
     dtype, axis = net.pick("int32", "int64"), net.size(-x.rank, x.rank - 1)
-    # LiteRT ranks a first NaN differently whenever the later axes happen to have a size of 1.
-    need(OPEN not in x.shape[axis % x.rank + 1 :] or not x.ever(np.isnan))
+    # In a row of 4 to 7, a NaN makes LiteRT's vector code miss numbers beside it.
+    need(not x.ever(lambda run: 4 <= run.shape[axis] <= 7 and np.isnan(run)))
     code = {"int32": 2, "int64": 4}[dtype]
     return [net(net.pick("ARG_MAX", "ARG_MIN"), x, axis, types=[dtype], output_type=code)]

@@ -136,3 +136,14 @@ def test_a_composite_runs_its_decomposition(draw):
     subgraph(model, [ROW], lambda add, x: [add("MUL", [x, add("SQUARE", [x], ROW)], ROW)])
     x = draw.floats(5)
     assert_close(ours(model.to_bytes(), [x]), [x**3])
+
+
+def test_a_count_from_data_that_broadcasts():
+    model, places = Assembler(), ((-1, 1), "int64")
+
+    def main(add, a, b):
+        return [add("SUB", [add("WHERE", [x], places) for x in (a, b)], places)]
+
+    subgraph(model, [((3,), "bool")] * 2, main)
+    masks = np.array([[0, 0, 1], [1, 1, 1]], bool)
+    hold_to_litert(model, masks, masks[::-1], masks[[1, 1]])

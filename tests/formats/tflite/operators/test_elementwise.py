@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lanewise.graph import Quant
-from tests.formats.tflite.models import ORDINARY, check, given, like
+from tests.formats.tflite.models import ORDINARY, OneOperator, check, given, like, litert, ours
 
 ANY_SIGN = """ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1
 ROUND SIGN SIN SQUARE TANH""".split()  # noqa: SIM905
@@ -144,3 +144,24 @@ def test_dequantize(draw):
 
 def test_fake_quant(draw):
     check("FAKE_QUANT", [draw.operand((3, 9))], ["float32"], min=-0.9, max=1.4, num_bits=5)
+
+
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("target", ["uint8", "int8", "int16", "uint32", "int32", "int64"])
+def test_a_cast_of_floats_saturates(source, target):
+    edges = [sign * 2.0**bits for bits in (7, 8, 15, 31, 32, 63) for sign in (1, -1)]
+    with np.errstate(over="ignore"):
+        x = np.array([np.nan, np.inf, -np.inf, -1.5, -0.5, 300.7, *edges], source)
+        x = np.concatenate([x, np.nextafter(x, 0)])
+    model = OneOperator("CAST", [given(x)], [target]).to_bytes()
+    assert ours(model, [x])[0].tolist() == litert(model, [x])[0].tolist()
+
+
+def test_a_cast_of_complex_numbers_takes_the_real_part():
+    for target in ("bool", "uint8"):
+        check("CAST", [given(np.complex64([1j, 300 + 1j, -2]))], [target])
+
+
+def test_fake_quant_rounds_ties_up():
+    x = given(np.arange(-4, 4, dtype=np.float32) + 0.5)
+    check("FAKE_QUANT", [x], ["float32"], min=-128.0, max=127.0, num_bits=8)

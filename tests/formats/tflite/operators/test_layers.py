@@ -1,4 +1,5 @@
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from lanewise.graph import Quant
 from tests.formats.tflite.models import (
     OneOperator,
+    as_uint8,
     assert_close,
     check,
     const,
@@ -187,3 +189,54 @@ def test_mediapipe_pooling_counts_padding_in_its_indices():
     largest, indices = ours(pool.to_bytes(), pool.feeds)
     assert largest.ravel().tolist() == [-1, -2, -4, -5]
     assert indices.astype(int).ravel().tolist() == [4, 3, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options"),
+    [
+        (26, 22, {}),
+        (416, 320, {}),
+        (14, 49, {"half_pixel_centers": True}),
+        (1920, 224, {"half_pixel_centers": True}),
+        (8, 47, {"align_corners": True}),
+        (14, 46, {"align_corners": True, "half_pixel_centers": True}),
+    ],
+)
+def test_nearest_positions_are_rounded_as_float32(old, new, options):
+    x = given(np.arange(2 * old, dtype=np.float32).reshape(1, 2, old, 1))
+    for size in (ints, given_ints):
+        check("RESIZE_NEAREST_NEIGHBOR", [x, size([3, new])], ["float32"], error=0, **options)
+
+
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D"])
+def test_uint8_weights_beside_floats_are_signed(draw, kind):
+    spatial, options = ((2, 2), {"stride_w": 1, "stride_h": 1}) if kind == "CONV_2D" else ((), {})
+    inputs = [draw.operand((2, *spatial, 9)), as_uint8(draw.weights((4, *spatial, 9), "int8"))]
+    check(kind, [*inputs, draw.bias(4)], ["float32"], error=1 / 32, **options)
+
+
+def test_uint8_weights_with_a_zero_point_stay_unsigned(draw):
+    x, weights = draw.floats(2, 9), const(np.full((1, 9), 130, np.uint8), Quant(0.5, 128))
+    model = OneOperator("FULLY_CONNECTED", [given(x), weights, None], ["float32"]).to_bytes()
+    np.testing.assert_allclose(ours(model, [x])[0], x.sum(1, keepdims=True), atol=9 * 2 / 255)
+
+
+@pytest.mark.parametrize("scheme", ["int8 int8 each", "int16 int8 each", "float32 int8 each"])
+@pytest.mark.parametrize(("kind", "axis"), [("CONV_2D", 0), ("DEPTHWISE_CONV_2D", 3)])
+def test_a_filter_of_zeros_may_have_a_scale_of_0(draw, kind, axis, scheme):
+    shape = (1, 3, 3, 4) if axis else (4, 3, 3, 4)
+    (x, weights, bias), output, closeness = layer(draw, scheme, (1, 5, 5, 4), shape, axis)
+    np.moveaxis(weights.value, axis, 0)[0] = 0
+    for each in filter(lambda each: each.quant, (weights, bias)):
+        each.quant = replace(each.quant, scale=(0.0, *each.quant.scale[1:]))
+    check(kind, [x, weights, bias], output, stride_w=1, stride_h=1, **closeness)
+
+
+@pytest.mark.parametrize("quants", [(None, None), (Quant(0.0),) * 2, (Quant(0.1, 3), Quant(0.2))])
+def test_pools_and_resizing_work_on_the_stored_integers(draw, quants):
+    x, output = given(draw.operand((1, 4, 4, 2), "int8").value, quants[0]), [("int8", quants[1])]
+    window = {"stride_w": 1, "stride_h": 1, "filter_width": 3, "filter_height": 3}
+    for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+        check(kind, [x], output, steps=1, **window)
+    for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
+        check(kind, [x, ints([8, 8])], output, steps=1)

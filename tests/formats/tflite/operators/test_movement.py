@@ -4,6 +4,7 @@ import pytest
 from tests.formats.tflite.models import (
     ORDINARY,
     OneOperator,
+    as_uint8,
     assert_close,
     check,
     const,
@@ -149,3 +150,37 @@ def test_selection(draw):
     check("WHERE", [draw.operand((3, 4), "bool")], ["int64"])
     check("WHERE", [given(np.float32([0, 2, 0, -1]))], ["int64"])
     check("UNIQUE", [given(np.float32([3, 1, 3, 2, 1]))], ["float32", "int32"])
+
+
+@pytest.mark.parametrize("begins", [ints, given_ints])
+@pytest.mark.parametrize(
+    ("begin", "length", "step"), [(-3, 3, 1), (-7, 5, 2), (2, 0, 1), (-20, 3, 1), (-2, -4, -1)]
+)
+def test_an_offset_counts_from_the_resolved_begin(draw, begins, begin, length, step):
+    inputs = [draw.operand((8, 2)), begins([begin, 0]), ints([length, 2]), ints([step, 1])]
+    check("STRIDED_SLICE", inputs, ["float32"], offset=True)
+
+
+@pytest.mark.parametrize("shape", [ints, given_ints])
+def test_a_reshape_of_nothing_works_out_the_rest(draw, shape):
+    check("RESHAPE", [draw.operand((0, 3, 2)), shape([-1, 0, 2])], ["float32"])
+
+
+@pytest.mark.parametrize("role", [const, given])
+@pytest.mark.parametrize("numbers", [(0, 0.3, 0.1), (2.2, 1, -0.2), (0, 100, 0.01)])
+def test_a_range_of_floats_rounds_as_float32(role, numbers):
+    check("RANGE", [role(np.float32(x)) for x in numbers], ["float32"], error=0)
+
+
+@pytest.mark.parametrize("length", [9, 600])
+@pytest.mark.parametrize("k", [-1, 1, 8])
+def test_top_k_ranks_nan_last(draw, length, k):
+    x = draw.rng.choice(np.float32([np.nan, np.nan, -np.inf, np.inf, 1, 2]), (6, length))
+    x[0] = np.nan
+    check("TOPK_V2", [given(x), ints(k)], ["float32", "int32"])
+
+
+def test_a_uint8_table_of_floats_is_signed(draw):
+    for axis in (None, 0):
+        table = as_uint8(draw.weights((5, 4), "int8", axis))
+        check("EMBEDDING_LOOKUP", [given_ints([4, 0]), table], ["float32"])

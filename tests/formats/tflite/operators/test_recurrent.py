@@ -1,7 +1,7 @@
 import pytest
 
 from lanewise.graph import Quant
-from tests.formats.tflite.models import check, const, state
+from tests.formats.tflite.models import as_uint8, check, const, state
 
 BATCH, TIME, FEATURES, UNITS = 2, 4, 5, 6
 
@@ -115,3 +115,15 @@ def test_quantised_svdf(draw):
     inputs += [by_age, bias, state((BATCH, 2 * UNITS * 3), "int16", memory)]
     output = ("int8", draw.quant("int8", 4))
     check("SVDF", inputs, [output], steps=1, runs=4, rank=2, fused_activation_function=1)
+
+
+def test_uint8_weights_beside_floats_are_signed(draw):
+    def weights(*shape):
+        return as_uint8(draw.weights(shape, "int8"))
+
+    x, matrices = draw.operand((BATCH, FEATURES)), [weights(UNITS, FEATURES), weights(UNITS, UNITS)]
+    options = {"error": 1 / 32, "runs": 2, "fused_activation_function": 4}
+    check("RNN", [x, *matrices, draw.bias(UNITS), state((BATCH, UNITS))], ["float32"], **options)
+    operands, states, _ = lstm_weights(draw, "peepholes projection", "int8")
+    operands = [as_uint8(each) if each and each.quant else each for each in operands]
+    check("LSTM", [x, *operands, *states], ["float32"], **options)

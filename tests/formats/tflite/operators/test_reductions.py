@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from lanewise.graph import Quant
-from tests.formats.tflite.models import ORDINARY, check, ints, like
+from tests.formats.tflite.models import ORDINARY, check, given, ints, like
 
 
 @pytest.mark.parametrize("kind", ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"])
@@ -48,3 +49,20 @@ def test_local_response_normalization(draw):
     x = draw.operand((2, 1, 3, 11))
     # LiteRT's reference kernel leaves out the last channel of each window.
     check("LOCAL_RESPONSE_NORMALIZATION", [x], ["float32"], kernels=ORDINARY, **options)
+
+
+@pytest.mark.parametrize("kind", ["ARG_MAX", "ARG_MIN"])
+@pytest.mark.parametrize(("shape", "axis"), [((40, 3), 1), ((9, 37), 1), ((4, 50), 0)])
+def test_nan_ranks_last(draw, kind, shape, axis):
+    x = draw.rng.choice(np.float32([np.nan, np.nan, np.nan, -np.inf, np.inf, 1]), shape)
+    x[0] = x[:, 0] = np.nan
+    check(kind, [given(x), ints(axis)], ["int64"], output_type=4)
+
+
+def test_a_scalar_is_its_own_reduction():
+    check("MEAN", [given(np.float32(3)), ints([0])], ["float32"])
+
+
+def test_softmax_scales_only_the_differences():
+    x = given(np.float32([[1e6, 1e6 + 1], [3e38, 3e38]]))
+    check("SOFTMAX", [x], ["float32"], beta=1.7)

@@ -1,7 +1,5 @@
 """Operators that combine the elements along axes."""
 
-from typing import Literal
-
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated
 from lanewise.graph import Tensor
@@ -12,7 +10,6 @@ from lanewise.ops.arithmetic import add, multiply, subtract
 from lanewise.ops.normalization import l2_norm
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, reduce
-from lanewise.ops.selection import scanned_for
 from lanewise.ops.softmax import softmax
 
 _KINDS: dict[str, Kind] = {
@@ -38,12 +35,10 @@ def reduction(call: Call) -> Tensor:
 
 @translates("ARG_MAX", "ARG_MIN", inputs=2, steering=(1,))
 def arg_extreme(call: Call) -> Tensor:
-    """NaN ranks last. But LiteRT's kernel for rows never replaces one that comes first."""
-    b, x, axis = call.builder, call.raw(0), call.axis(1, call.raw(0).rank)
-    kind: Literal["max", "min"] = "max" if call.kind == "ARG_MAX" else "min"
-    op = ArgExtreme(kind, axis, dtype=call.output_type(), nan_wins=False)
-    is_along_rows = product(x.shape[axis + 1 :]) == 1
-    return shapes.squeeze(b, scanned_for(b, op, x) if is_along_rows else b.apply(op, x), [axis])
+    x = call.raw(0)
+    axis, dtype = call.axis(1, x.rank), call.output_type()
+    op = ArgExtreme("max" if call.kind == "ARG_MAX" else "min", axis, dtype=dtype, nan_wins=False)
+    return shapes.squeeze(call.builder, call.apply(op, x), [axis])
 
 
 @translates("CUMSUM", inputs=2, steering=(1,))

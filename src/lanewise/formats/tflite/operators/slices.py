@@ -101,8 +101,7 @@ def _every(
     if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
         if is_offset and stop is not None:
             rest = shapes.slice_axis(b, x, axis, start, None, step)
-            count = ceil_div(stop if step > 0 else -stop, abs(step))
-            return shapes.slice_axis(b, rest, axis, 0, larger(count, 0))
+            return shapes.slice_axis(b, rest, axis, 0, _count(stop, step))
         return shapes.slice_axis(b, x, axis, start, stop, step)
     begin = as_scalar(b, (0 if step > 0 else -1) if start is None else start)
     end = as_scalar(b, (_FAR if step > 0 else -_FAR) if stop is None else stop)
@@ -118,4 +117,8 @@ def _slice_of_data(
     if not is_offset:
         return x[(*before, slice(int(start), int(stop), step))]
     rest = x[(*before, slice(int(start), None, step))]
-    return rest[(*before, slice(max(ceil_div(int(stop), step), 0)))]
+    return rest[(*before, slice(_count(int(stop), step)))]
+
+
+def _count(distance: Dim, step: int) -> Dim:
+    return larger(ceil_div(distance if step > 0 else -distance, abs(step)), 0)

@@ -4,7 +4,7 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.formats.tflite.writer import elementwise, layers, movement
 from lanewise.formats.tflite.writer.sheet import Sheet
 from lanewise.formats.tflite.writer.simplifying import simplified
-from lanewise.graph import Source, Tensor
+from lanewise.graph import OpenSizeError, Source, Tensor
 
 _WRITERS = elementwise.WRITERS | layers.WRITERS | movement.WRITERS
 
@@ -19,7 +19,10 @@ def as_tflite(source: Source) -> bytes:
         inputs.append(Tensor(shape, info.dtype))
     if source.steering:
         raise _refusal(["an input that chooses what runs"])
-    graph = simplified(source.graph(inputs))
+    try:
+        graph = simplified(source.graph(inputs))
+    except OpenSizeError:
+        raise _refusal(["shapes that depend on data"]) from None
     if graph.states:
         raise _refusal(["its state"])
 
