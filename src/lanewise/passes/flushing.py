@@ -26,7 +26,6 @@ from lanewise.ops.subgraphs import branch
 from lanewise.passes.bodies import optimise_bodies
 from lanewise.passes.layers import has_constant_weights, parameters
 from lanewise.passes.pruning import prune_channels
-from lanewise.passes.rewriting import Rewriter
 
 #: The largest input that counts as moderate.
 _MODERATE = 2.0**16
@@ -55,14 +54,15 @@ def flush_tiny_weights(graph: Graph, finish: Callable[[Graph], Graph]) -> Graph:
     if _flops(prune_channels(flushed)) > _WORTHWHILE * _flops(prune_channels(graph)):
         return finish(graph)
 
-    b = Rewriter(graph)
+    b = Builder()
     peaks = (
         b.apply(Reduce("max", tuple(range(x.rank))), b.apply(absolute, x)) for x in graph.inputs
     )
     tests = (b.apply(less_equal, peak, _MODERATE) for peak in peaks)
     is_moderate = reduce(lambda x, y: b.apply(bitwise_and, x, y), tests)
     outputs = branch(b, is_moderate, _as_arm(flushed), _as_arm(graph))
-    return finish(optimise_bodies(b.finish(graph.inputs, outputs), finish))
+    guarded = replace(b.finish(graph.inputs, outputs), requirements=graph.requirements)
+    return finish(optimise_bodies(guarded, finish))
 
 
 def _has_tiny_weights(node: Node) -> bool:
