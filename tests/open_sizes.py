@@ -1,7 +1,7 @@
 """Real inputs at other sizes for the zoo's models that leave some open, and the verdict on each."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -93,8 +93,17 @@ def check_at(file, **sizes):
     """Holds the model to its format's runtime. The sizes that are not given are modest ones."""
     inputs = inputs_at(file, **sizes)
     model, judge = _loaded(file)
-    objection = judge(inputs).objection([*model.run(inputs).values()])
+    oracle = judge(inputs)
+    objection = replace(oracle, rule=partial(_rule, oracle.rule)).objection(
+        [*model.run(inputs).values()]
+    )
     assert objection is None, objection
+
+
+def _rule(usual, ours, theirs, *others):
+    """A tiny picture holds no text, and the runtime's sigmoid has no right digits near zero."""
+    is_nothing = ours.dtype.kind == "f" and np.allclose(ours, theirs, rtol=0, atol=2e-7)
+    return None if is_nothing else usual(ours, theirs, *others)
 
 
 @lru_cache(1)

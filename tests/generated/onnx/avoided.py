@@ -19,7 +19,7 @@ def reason_to_avoid(draft, operator, dtype, attributes):
             return "its gates turn a NaN into a number"
         if operator in ("DynamicQuantizeLinear", "QuantizeLinear"):
             return "the integer for a NaN is whatever the CPU's instructions give"
-        if operator in ("Resize", "Upsample") and attributes["mode"] != "nearest":
+        if operator in ("GridSample", "Resize", "Upsample") and attributes["mode"] != "nearest":
             return "some of its kernels multiply a neighbour by a weight of zero, and some do not"
         if operator == "LogSoftmax" and dtype == "float64":
             return "beside an infinity it gives -inf, but NaN in float32"

@@ -9,16 +9,16 @@ import onnx
 import lanewise as lw
 from tests.formats.onnx.models import unoptimised_session
 from tests.generated.comparing import RuntimeRefusesError, assert_agrees, spread
-from tests.generated.onnx import branching, images, operators, sequences, shaping
+from tests.generated.onnx import branching, formulas, images, operators, sequences, shaping
 from tests.generated.onnx.disturbing import disturbed
 from tests.generated.onnx.drafting import F16, F32, Draft, UnsuitableError
 from tests.generated.onnx.values import FINITE, NOT_FINITE
 from tests.support import TARGETS
 
-#: Seeds take these in turn. Those that are quick to compile come more often.
+#: Seeds take these in turn.
 FAMILIES = (
-    *(operators, images, operators, shaping, operators),
-    *(sequences, operators, branching, operators, shaping),
+    *(operators, images, operators, shaping, formulas),
+    *(sequences, operators, branching, operators, images),
 )
 _OPSETS = (*range(7, 27), *[11, 13, 14, 17, 18, 20] * 2)
 _PALETTES = ("plain", "plain", *FINITE, *NOT_FINITE)

@@ -68,7 +68,11 @@ class Draft:
         self.floats = {}
         self.motifs = []
         self._is_open, self._sizes = is_open, {}
-        self._nodes, self._inputs, self._constants = [], [], []
+        self._is_off_pattern, self._is_pruned = (
+            self.chance(0.15),
+            self.is_finite and self.chance(0.2),
+        )
+        self._nodes, self._inner, self._inputs, self._constants = [], [], [], []
         self._names = (f"t{number}" for number in count())
 
     def pick(self, *choices):
@@ -116,7 +120,13 @@ class Draft:
         return Value(self, name, array.dtype, is_size=True)
 
     def weights(self, *shape, fan_in=1):
-        return (self.rng.standard_normal(shape) / fan_in**0.5).astype(self.dtype)
+        """In a pruned model most are zero, or whole channels are."""
+        x = self.rng.standard_normal(shape) / fan_in**0.5
+        if self._is_pruned and fan_in > 1:
+            axis = self.pick(None, 0, 1)
+            kept = [n if axis in (None, at) else 1 for at, n in enumerate(shape)]
+            x *= self.rng.random(kept) < (0.15 if axis is None else 0.6)
+        return x.astype(self.dtype)
 
     def scales(self, *shape):
         return self.rng.uniform(0.5, 2, shape).astype(self.dtype)
@@ -157,6 +167,8 @@ class Draft:
         results = [self._value(x, features, is_size) for x in types]
         names = ([x.name if x else "" for x in side] for side in (inputs, results))
         self._nodes.append(helper.make_node(operator, *names, **attributes))
+        if "Sequence" not in operator and operator != "Loop":
+            self._inner += results
         return results if isinstance(dtype, list) else results[0]
 
     def dim(self, x, axis):
@@ -177,6 +189,8 @@ class Draft:
         return helper.make_graph(nodes, next(self._names), declared, [*map(_declared, results)])
 
     def model(self, results):
+        if self._is_off_pattern and self._inner:  # A pattern's inner tensor has another use.
+            results = [*results, self.pick(*self._inner)]
         outputs = [*map(_declared, dict.fromkeys(results))]
         graph = helper.make_graph(self._nodes, "generated", self._inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", self.opset)]
@@ -184,13 +198,15 @@ class Draft:
 
     @contextmanager
     def _own_nodes(self):
-        outer, self._nodes = self._nodes, []
+        outer, self._nodes, self._inner = (self._nodes, self._inner), [], []
         yield self._nodes
-        self._nodes = outer
+        self._nodes, self._inner = outer
 
     def _operand(self, x, like):
         if x is None or isinstance(x, Value):
             return x
+        if self._is_off_pattern and type(x) is float and abs(x) < 10 and self.chance(0.2):
+            x *= self.pick(1.01, 2)  # Nearly a pattern that a pass looks for.
         is_typed = isinstance(x, np.ndarray | np.generic)
         return self.constant(x, None if is_typed else I64 if isinstance(x, list) else like)
 

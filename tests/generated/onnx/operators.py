@@ -418,3 +418,44 @@ def quantisation(g, operator, dtype):
         operator, g.input(g.size(2, 5), 3, g.size(7), dtype=dtype), scale, zero, dtype=integers
     )
     return [steps, g("DequantizeLinear", steps, scale, zero, dtype=dtype)]
+
+
+@writes("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
+def integer_product(g, operator, dtype):
+    if "Conv" in operator:
+        sizes, attributes = _sliding(g, operator, g.pick(1, 2, 2))
+        left, shape = [g.size(1, 2), 5, *(g.size(7, 12) for _ in sizes)], [9, 5, *sizes]
+    else:
+        attributes, left, shape = {}, [*_sizes(g, 1, 2), 19], [19, 9]
+    # Of 7 bits, or the runtime's sums of pairs saturate on an x86 CPU without VNNI.
+    integers, low = g.pick((np.int8, -63), (np.uint8, 0))
+    weights, weights_zero = g.rng.integers(low, 64, shape, integers), integers(g.pick(0, 0, 7))
+    x = g.input(*left, dtype=np.uint8, values=_among(g, *range(256)))
+    zero = np.uint8(g.between(0, 255))
+    if "Integer" in operator:
+        return g(operator, x, weights, zero, weights_zero, **attributes, dtype=I32)
+    # Powers of two, so that the runtime's rounded product of the scales is exact.
+    operands = (x, np.float32(2**-5), zero, weights, np.float32(2**-7), weights_zero)
+    return g(operator, *operands, np.float32(2**-4), zero, **attributes, dtype=np.uint8)
+
+
+@writes("LayerNormalization RMSNormalization")
+def norm_of_last_axes(g, operator, dtype):
+    inner = _fixed_sizes(g, 1, 2)
+    x, scale = g.input(*_sizes(g, 0, 2), *inner, dtype=dtype), g.scales(*inner).astype(dtype)
+    return g(operator, x, scale, axis=-len(inner), **_some(g, operator, epsilon=(0.1,)))
+
+
+@writes("DepthToSpace SpaceToDepth")
+def blocks(g, operator, dtype):
+    x = g.input(g.size(1, 2), 8, g.size(2, 6), g.size(4, 10), dtype=dtype)
+    return g(operator, x, blocksize=2, **_some(g, operator, mode=("CRD",)))
+
+
+@writes("GridSample")
+def sampling(g, operator, dtype):
+    mode = g.pick("nearest", *(("linear", "cubic") if g.opset >= 20 else ("bilinear", "bicubic")))
+    flags = _some(g, operator, align_corners=(1,), padding_mode=("border", "reflection"))
+    x = g.input(batch := g.size(1, 2), 2, g.pick(1, 4, 7), g.pick(2, 5), dtype=dtype)
+    grid = g.input(batch, 3, 4, 2, dtype=dtype, values=g.rng.standard_normal)
+    return g(operator, x, grid, mode=mode, **flags)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generated.onnx.drafting import BOOL, I32, I64
+from tests.generated.onnx.drafting import BOOL, I32, I64, UnsuitableError
 from tests.generated.onnx.layers import NORMS, activated, linear, rounded, rounded_weights
 
 
@@ -80,6 +80,8 @@ def attention(g, x, mask):
         return g("Transpose", g("Reshape", y, shape), perm=order)
 
     queries, keys, values = split([0, 2, 1, 3]), split([0, 2, 3, 1]), split([0, 2, 1, 3])
+    if not g.is_finite:  # The runtime spreads a hidden value's NaN by its weight of zero.
+        values = g("Where", g("Abs", values) < np.inf, values, 0.0)
     if g.chance():
         scores = queries @ keys / depth**0.5
     else:
@@ -90,6 +92,18 @@ def attention(g, x, mask):
     if g.chance(0.25):  # PyTorch's softmax that is safe from rows with nothing to see.
         weights = g("Where", g("IsNaN", weights), 0.0, weights)
     return g("Reshape", g("Transpose", weights @ values, perm=[0, 2, 1, 3]), g("Shape", x))
+
+
+def attention_operator(g, x, mask):
+    if not g.is_finite:
+        raise UnsuitableError("the runtime spreads a hidden key's NaN")
+    # The runtime gives rows that have nothing to see the mean of the values, or zeros, by turns.
+    seen = g("Or", g.one_of(MASKS, x, mask), g("Equal", _positions(g, x), 0))
+    seen = g("Expand", seen, g.shape(g.dim(x, 0), 1, g.dim(x, 1), g.dim(x, 1)))
+    bias = g.pick(None, seen, g("Where", seen, 0.0, -np.inf))
+    heads = {"q_num_heads": 4, "kv_num_heads": g.pick(4, 2, 1)}
+    shared = linear(g, x, x.features * heads["kv_num_heads"] // 4)
+    return g("Attention", x, shared, shared, bias, is_causal=g.pick(0, 1), **heads)
 
 
 def feed_forward(g, x, mask):
@@ -157,7 +171,14 @@ def dynamically_quantised(g, x, mask):
 
 BLOCKS = (
     *(attention, attention, attention, attention, feed_forward, normalised, normalised, rotated),
-    *(causal_conv, recurrent, quantised, dynamically_quantised),
+    *(
+        attention_operator,
+        attention_operator,
+        causal_conv,
+        recurrent,
+        quantised,
+        dynamically_quantised,
+    ),
 )
 
 
