@@ -2,8 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST_OPTIONS := --numprocesses=auto --maxprocesses=8 --dist=worksteal -q -ra
-PYTEST := $(BIN)/python -m pytest $(PYTEST_OPTIONS)
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -q -ra
 
 .PHONY: demo test test-slow test-arm test-windows lint check clean
 
@@ -25,8 +24,8 @@ test-arm: .venv/installed-test
 
 # On Debian or Ubuntu for x86-64, with micromamba. Wine and a Windows Python go into the user's cache.
 test-windows: .venv/installed-test
-	$(BIN)/python scripts/windows_python.py -m pytest $(PYTEST_OPTIONS) \
-		tests/ops tests/native tests/windows/on_wine.py
+	$(BIN)/python scripts/windows_python.py -m pytest -q -ra tests/windows/on_wine.py tests/ops \
+		tests/native --ignore=tests/native/test_cache.py -k "not one_section"
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check

@@ -2,7 +2,6 @@
 
 import importlib
 import random
-import resource
 import warnings
 import zlib
 from functools import cache
@@ -64,6 +63,8 @@ def furnish(folder):
 
 def confine():
     """Guards the pages, and caps the memory, of a process that does nothing else."""
+    import resource  # Windows has none, and its tests use the seeds.
+
     importlib.import_module("lanewise.runtime.tables")
     guards.install()
     warnings.simplefilter("ignore")

@@ -10,6 +10,7 @@ import lanewise as lw
 from lanewise import arena
 from lanewise.bench.agreement import oracle
 from tests.native.test_other_systems import LINKED_HERE
+from tests.processes import python
 
 MODELS = ("mp_face_detection_short_range.tflite", "tiny_vww_int8.tflite", "ultraface_rfb320.onnx")
 
@@ -41,6 +42,17 @@ def test_a_model_keeps_its_state(zoo):
         expected = peer.get_tensor(peer.get_output_details()[0]["index"])
         np.testing.assert_allclose(y, expected, atol=1e-5)
     assert not np.array_equal(results[0], results[1])
+
+
+def test_a_second_process_finds_all_in_the_cache(zoo, tmp_path):
+    program = """
+        import sys, lanewise
+        from lanewise.native.code import counts
+        lanewise.load(sys.argv[1], threads=1)
+        print(counts.compiled > 0)
+    """
+    runs = [python(program, zoo("mnist.onnx"), LANEWISE_CACHE=str(tmp_path)) for _ in range(2)]
+    assert [run.stdout for run in runs] == ["True\n", "False\n"]
 
 
 @pytest.mark.parametrize("operator", arena.operator_names())
