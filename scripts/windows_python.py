@@ -29,16 +29,17 @@ _LIBRARIES = "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe="
 def command() -> list[str]:
     """What stands for `python`."""
     wine = [installed] if (installed := shutil.which("wine")) else _unpacked_wine()
-    path = [REPOSITORY / "src", REPOSITORY, wheels(["win_amd64"], _VERSION, *_FOR_TESTS)]
+    python, packages = _python(), wheels(["win_amd64"], _VERSION, *_FOR_TESTS)
+    (python.parent / "Lib/site-packages/wheels.pth").write_text(f"Z:{packages}\n")
     settings = {
         "WINEPREFIX": TOOLS / "wine-prefix",
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": _LIBRARIES,
         "DISPLAY": "",  # A crash must end the process, and not wait in a dialog.
-        "PYTHONPATH": ";".join(f"Z:{folder}" for folder in path),
+        "PYTHONPATH": f"Z:{REPOSITORY / 'src'};Z:{REPOSITORY}",
         "PYTHONUTF8": 1,
     }
-    return ["env", *(f"{name}={x}" for name, x in settings.items()), *wine, str(_python()), "-s"]
+    return ["env", *(f"{name}={x}" for name, x in settings.items()), *wine, str(python)]
 
 
 def _unpacked_wine() -> list[str]:

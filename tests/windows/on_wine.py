@@ -12,7 +12,8 @@ from lanewise.bench.agreement import oracle
 from tests.native.test_other_systems import LINKED_HERE
 from tests.processes import python
 
-MODELS = ("mp_face_detection_short_range.tflite", "tiny_vww_int8.tflite", "ultraface_rfb320.onnx")
+#: Neither they nor their inputs come in a wheel, for this Python has no pip to fetch one.
+MODELS = ("mobilenet_v1_025_224_f32.tflite", "mobilenet_v2_int8.tflite", "dtln_1.onnx")
 
 
 def test_this_is_windows_and_avx512_gets_linked():
@@ -23,7 +24,8 @@ def test_this_is_windows_and_avx512_gets_linked():
 def test_model(zoo, file):
     path, inputs = zoo(file), zoo.inputs(file)
     models = [lw.load(path, threads=threads) for threads in (2, 1)]
-    assert {step.runs_on for step in models[0].steps()} == {"kernel"}
+    steps = models[0].steps({name: x.shape for name, x in inputs.items()})
+    assert {step.runs_on for step in steps} == {"kernel"}
     threaded, alone = (list(model.run(inputs).values()) for model in models)
     assert oracle(path, inputs).objection(threaded) is None
     for ours, expected in zip(threaded, alone, strict=True):
