@@ -5,6 +5,7 @@ from dataclasses import replace
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.lang.host import REFERENCE
 from lanewise.native import code
+from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
 from lanewise.ops.lowering import is_compiled
 from lanewise.runtime.executable import Executable
@@ -73,4 +74,15 @@ def _levels(graph: Graph) -> list[list[Node]]:
         levels += [[] for _ in range(level + 1 - len(levels))]
         levels[level].append(node)
         ready.update(dict.fromkeys((*node.outputs, *node.unknowns), level))
+    return _with_own_weights(levels, graph)
+
+
+def _with_own_weights(levels: list[list[Node]], graph: Graph) -> list[list[Node]]:
+    """Moves each widening of weights to the stage that reads them, which can then pack them."""
+    readers = {x: level for level in levels[::2] for node in level for x in node.inputs}
+    for node in graph.nodes:
+        is_weights = isinstance(node.op, Widened) and node.inputs[0].data is not None
+        if is_weights and graph.reader_counts[node.output] == 1 and node.output in readers:
+            levels[0].remove(node)
+            readers[node.output].insert(0, node)
     return levels

@@ -157,6 +157,15 @@ def test_float16_does_not_overflow_between_the_steps_after_a_break():
     agrees(from_text(text), *({"x": np.full(4, 300, np.float16), "keep": first(n)} for n in (2, 1)))
 
 
+@pytest.mark.parametrize(("weights", "steps"), [("w", 0), ("x", 1)])
+def test_float16_operands_of_a_product_reach_a_later_stage(weights, steps):
+    text = f"""g (float16[4, 4] x, bool[4] keep) => (float16[N, 4] y) {{
+        k = Compress<axis=0>(x, keep) y = MatMul(k, {weights}) }}"""
+    whole = np.arange(16, dtype=np.float16).reshape(4, 4)
+    model = agrees(from_text(text, w=whole), {"x": whole, "keep": first(3)})
+    assert [step.name for step in model.steps()].count("widened") == steps
+
+
 def test_a_model_without_a_graph_is_pickled_profiled_and_asked_for_inner_tensors():
     model = lw.load(detector(AFTER_DETECTION["arms of two ranks"]))
     (inputs,) = detections([2])
