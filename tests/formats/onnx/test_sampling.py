@@ -1,4 +1,4 @@
-"""Grid sampling, RoI align and unpooling, against ONNX Runtime."""
+"""Grid sampling, RoI align, unpooling and caches, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -87,3 +87,12 @@ def test_max_unpool_counts_its_indices_in_the_result(shape):
     indices = Fed(I64([0, 3, 8, 15, 17, 18, 24, 30]).reshape(1, 2, 2, 2))
     given = () if shape is None else (shape,)
     check("MaxUnpool", floats(1, 2, 2, 2), indices, *given, kernel_shape=[2, 2], strides=[2, 2])
+
+
+@pytest.mark.parametrize(
+    ("mode", "starts"),
+    [("linear", None), ("linear", [0, 1, 1, 0, 1]), ("circular", [0, 1, 2, 5, 0])],
+)
+def test_a_cache_is_updated_even_if_its_batch_is_longer_than_its_sequence(mode, starts):
+    operands = floats(5, 3, 2), Fed(floats(5, 2, 2)), starts and Fed(I64(starts))
+    check("TensorScatter", *operands, axis=1, mode=mode, version=24)

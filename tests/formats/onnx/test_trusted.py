@@ -63,11 +63,6 @@ SAMPLES = {
         sample(F(integers(I32, 3, 3, 2, low=-9, high=9)), F([2, -3]), equation="iij,j->ij"),
         sample(F([[1, 2, 3]]), F([[4], [5]]), equation="ij,kj->ik"),
     ],
-    "TensorScatter": [
-        sample(np.zeros((2, 3, 4, 2), F), np.ones((2, 3, 2, 2), F), [1, 2], mode="linear"),
-        sample(np.zeros((5, 3, 2), F), F(integers(I32, 5, 2, 2, low=1, high=9)), [0, 1, 2, 5, 0],
-               axis=1, mode="circular"),
-    ],
 }  # fmt: skip
 FORMER_DEFAULTS = {("HammingWindow", 29): {"alpha": 25 / 46, "beta": 21 / 46}}
 #: Attributes that no node case has, with values that must leave the results as they are.
@@ -143,7 +138,7 @@ def versions_of(operator):
 def number_types(operator):
     """Those that can take float32's place. Integers only index a window or a matrix of weights."""
     names = trusted.ROWS[operator].types.split()
-    computes_on_integers = operator in ("CumProd", "Einsum", "TensorScatter")
+    computes_on_integers = operator in ("CumProd", "Einsum")
     return [x for x in map(np.dtype, names) if x.kind == "f" or computes_on_integers]
 
 
@@ -175,6 +170,8 @@ def test_a_row_agrees_with_onnx_runtime(operator, seen):
 def test_a_row_agrees_with_the_node_cases(operator, seen):
     hold, agreed = seen
     versions, row = versions_of(operator), trusted.BY_NODE_CASES[operator]
+    if operator.endswith("Adam") and not HAS_THE_WHOLE_TABLE:
+        pytest.skip("an older case leaves out the epsilon of its expected values")
     if operator == "ImageDecoder":
         pytest.importorskip("PIL")
     for model, feeds, expected in judged_by_node_cases(operator):

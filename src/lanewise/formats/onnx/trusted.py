@@ -26,7 +26,6 @@ class Row(NamedTuple):
 
 _REAL, _INDEX = "float32 float64", "int32 int64"
 _WINDOW = f"float16 {_REAL} {_INDEX}"
-_WHOLE = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _TRAINING = "ai.onnx.preview.training"
 
 BY_ONNX_RUNTIME = {
@@ -39,7 +38,6 @@ BY_ONNX_RUNTIME = {
     "HammingWindow": Row((17, 29), _WINDOW, "alpha beta output_datatype periodic"),
     "HannWindow": Row((17,), _WINDOW, "output_datatype periodic"),
     "MelWeightMatrix": Row((17,), f"{_REAL} {_INDEX}", "output_datatype"),
-    "TensorScatter": Row((24,), f"{_REAL} {_WHOLE} bool", "axis mode"),
 }
 BY_NODE_CASES = {
     "CausalConvWithState": Row((27, 29), "float16 float32", "activation dilation"),

@@ -1,4 +1,4 @@
-"""Operators that read or write an image at places that they are given."""
+"""Operators that read or write a tensor at places that they are given."""
 
 from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped
@@ -8,12 +8,13 @@ from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, DType, Tensor, constant
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import I64
-from lanewise.ops.arithmetic import divide, maximum, multiply, subtract
+from lanewise.ops.arithmetic import add, divide, maximum, multiply, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import ScatterElements
 from lanewise.ops.matmul import matmul
+from lanewise.ops.rounding import remainder
 from lanewise.ops.sampling import GridSample, RoiAlign
-from lanewise.ops.shapes import broadcast_to, expand_dims, reshape, stack
+from lanewise.ops.shapes import broadcast_to, expand_dims, reshape, resolve_axis, stack
 
 #: Opset 20 dropped the "bi".
 _MODES = {
@@ -88,6 +89,29 @@ def _unpool(
     zeros = broadcast_to(b, constant(0, x.dtype), (product(shape),))
     flat = (reshape(b, y, (x.size,)) for y in (indices, x))
     return reshape(b, b.apply(ScatterElements(0), zeros, *flat), shape)
+
+
+@translates("TensorScatter")
+def _update_cache(
+    b: Builder,
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Tensor:
+    axis = resolve_axis(axis, cache.rank)
+    b.check.that(axis > 0, "the sequence can't be along the batch's axis")
+    b.check.equal(update.rank, cache.rank, "the ranks of the update and the cache")
+    fitting = (*cache.shape[:axis], update.shape[axis], *cache.shape[axis + 1 :])
+    b.check.same_shape(update.shape, fitting, "the update and its part of the cache")
+    places = counting(b, update.shape[axis], trailing=cache.rank - 1 - axis)
+    if starts is not None:
+        places = b.apply(add, places, reshape(b, starts, (fitting[0], *[1] * (cache.rank - 1))))
+    if choice("mode", mode, {"linear": False, "circular": True}):
+        places = b.apply(remainder, places, constant(cache.shape[axis], I64))
+    return b.apply(ScatterElements(axis), cache, broadcast_to(b, places, update.shape), update)
 
 
 @translates("RoiAlign")
