@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.graph import Graph, Node, Tensor
-from lanewise.graph.dims import product
+from lanewise.graph.dims import product, symbols_in
 from lanewise.ops.attention import Attention
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.matmul import MatMul
@@ -45,9 +45,12 @@ def _narrowed(graph: Graph) -> dict[Tensor, tuple[Slice, Parts]]:
     """The tensors of which all readers need the same part, and which can be made in part."""
     needs: dict[Tensor, Slice | None] = dict.fromkeys(graph.results)
     found = {}
+    found_later: set[str] = set()
     for node in reversed(graph.nodes):
         kept = needs.get(node.outputs[0]) if node.inputs and len(node.outputs) == 1 else None
-        parts = _parts_for(node, kept) if kept and kept.count != 0 else None
+        found_later.update(node.unknowns)
+        is_known = found_later.isdisjoint(symbols_in(kept))
+        parts = _parts_for(node, kept) if kept and kept.count != 0 and is_known else None
         if kept and parts:
             found[node.output] = kept, parts
         elif isinstance(node.op, Slice):

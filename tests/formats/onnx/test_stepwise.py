@@ -59,6 +59,8 @@ AFTER_DETECTION = {
     " u = SequenceMap(t) <body = b (float[] r) => (float[] o) { o = Neg(r) }>"
     " y = ConcatFromSequence<axis=0>(u)",
     "a position from the end": "i = Sub(n, two) y = Slice(x, i, two)",
+    "a slice of what was made before its end": "t = Neg(x) u = Abs(t) m = Cast<to=7>(keep)"
+    " e = ReduceSum(m) y = Slice(u, zero, e)",
     "a count that copies a size if it is 0": "s = Concat<axis=0>(last, n) y = Reshape(k, s)",
     "a count that pads or cuts": "w = Sub(n, two) p = Concat<axis=0>(w, w, w, zero) y = Pad(x, p)",
     "a count that is an axis": "a = Min(n, two) y = Unsqueeze(x, a)",
