@@ -19,17 +19,18 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from lanewise.cpu.lowering import CPU
+from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Builder, Graph, Tensor
 from lanewise.graph.dims import symbol
-from lanewise.kernels.windows import Window
 from lanewise.lang import Target
 from lanewise.lang.families import target_for
 from lanewise.native.compiler import compile_assembly
 from lanewise.ops.convolution import Conv
 from lanewise.ops.integer_products import IntegerConv, IntegerMatMul
 from lanewise.ops.matmul import MatMul
+from lanewise.ops.windows import Window
 from lanewise.passes.pipeline import optimise
-from lanewise.runtime.tables import plan
 from scripts.debian_packages import program
 
 GOAL = 0.85
@@ -100,7 +101,7 @@ def _product(x: Tensor, shape: tuple[int, ...]) -> Graph:
     else:
         op = IntegerConv(windows) if x.rank == 4 else IntegerMatMul()
         y = b.apply(op, x, weights, np.int8(3), np.int8(0))
-    return optimise(b.finish([x], [y]))
+    return optimise(b.finish([x], [y]), CPU)
 
 
 def _innermost_loops(graph: Graph, target: Target) -> Iterator[list[str]]:

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.cpu.lowering import CPU
 from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.assembler import Assembler
 from lanewise.formats.tflite.call import BUILTIN, CUSTOM
@@ -23,7 +24,6 @@ from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.flatbuffer import encode
 from lanewise.formats.tflite.reader import read_tflite
 from lanewise.graph import Tensor
-from lanewise.ops.lowering import is_compiled
 from lanewise.passes.pipeline import optimise
 
 ROOT = Path(__file__).parents[1]
@@ -64,10 +64,10 @@ def retyped(file, name):
 def runs_on(data):
     try:
         source = read_tflite(data)
-        graph = optimise(source.graph([Tensor(x.shape, x.dtype) for x in source.inputs]))
+        graph = optimise(source.graph([Tensor(x.shape, x.dtype) for x in source.inputs]), CPU)
     except lw.Error:
         return ""
-    return "kernel" if all(is_compiled(n.op, n.inputs, n.outputs) for n in graph.nodes) else "NumPy"
+    return "kernel" if all(CPU.has_kernel(n) for n in graph.nodes) else "NumPy"
 
 
 def row(files):

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lanewise.cpu.schedule import tables
 from lanewise.passes import pipeline
-from lanewise.runtime import arena, tables
+from lanewise.runtime import arena
 from tests.random_graphs.cases import case_of
 from tests.random_graphs.comparing import assert_within, compare
 from tests.random_graphs.growing import FAMILY_SIZE
@@ -60,7 +61,7 @@ def test_a_pass_that_is_wrong_in_the_fourth_digit_is_caught(monkeypatch):
         nodes = (replace(node, inputs=tuple(map(nudged, node.inputs))) for node in graph.nodes)
         return replace(graph, nodes=tuple(nodes))
 
-    monkeypatch.setattr(pipeline, "PASSES", (*pipeline.PASSES, nudge))
+    monkeypatch.setattr(pipeline, "slice_early", nudge)
     with pytest.raises(AssertionError, match="are wrong"):
         compare_those(lambda graph: any(is_weights(x) for n in graph.nodes for x in n.inputs))
 

@@ -6,11 +6,11 @@ import random
 import pytest
 
 from lanewise.base.errors import ArgumentError
+from lanewise.cpu.schedule.chains import Chain
 from lanewise.graph import OpenSizeError
 from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import evaluate
 from lanewise.graph.tensor import I8
-from lanewise.runtime.chains import Chain
 from tests.random_graphs import steps
 from tests.random_graphs.comparing import compare_run
 from tests.random_graphs.growing import FAMILY_SIZE, Grower

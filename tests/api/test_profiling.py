@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.api import profiling
-from lanewise.runtime.limits import Limits
+from lanewise.cpu.roofline import Limits
 from lanewise.runtime.steps import StepInfo
 
 LIMITS = Limits(flops=100e9, byte_operations=400e9, bandwidths={16 << 10: 200e9, 4 << 20: 20e9})

@@ -16,8 +16,8 @@ import lanewise as lw
 from lanewise.api import profiling
 from lanewise.cli.results.page import profile_page
 from lanewise.cli.results.steps import brief, step_sources
+from lanewise.cpu.roofline import Limits
 from lanewise.formats.tflite.assembler import Assembler
-from lanewise.runtime.limits import Limits
 from lanewise.runtime.steps import StepInfo
 from tests.cli.models import echo
 

@@ -65,7 +65,7 @@ def confine():
     """Guards the pages, and caps the memory, of a process that does nothing else."""
     import resource  # Windows has none, and its tests use the seeds.
 
-    importlib.import_module("lanewise.runtime.tables")
+    importlib.import_module("lanewise.cpu.schedule.tables")
     guards.install()
     warnings.simplefilter("ignore")
     lw.configure(threads=1)

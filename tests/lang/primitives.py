@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise import lang
-from lanewise.graph import Tensor, View
+from lanewise.cpu.lowering import CPU
+from lanewise.graph import Op, Tensor, View
+from lanewise.graph.backend import always
 from lanewise.lang import kernel
-from lanewise.ops.lowering import Native
 from tests.support import compiled, graph_of, run_guarded
 
 
@@ -18,7 +19,7 @@ def apply(work, function, registers, inputs, y):
 
 
 @dataclass(frozen=True)
-class Primitive(Native):
+class Primitive(Op):
     """A function of vectors that are `registers` wide."""
 
     function: object
@@ -31,12 +32,11 @@ class Primitive(Native):
     def reference(self, *operands):
         raise NotImplementedError
 
-    def has_kernel(self, inputs, outputs):
-        return True
 
-    def lower(self, plan, *inputs: View, out):
-        launch = apply(function=self.function, registers=self.registers, inputs=inputs, y=out.array)
-        plan.run(launch, items=1, cycles=1)
+@CPU.lowers(Primitive, when=always)
+def lower_primitive(op, plan, *inputs: View, out):
+    launch = apply(function=op.function, registers=op.registers, inputs=inputs, y=out.array)
+    plan.run(launch, items=1, cycles=1)
 
 
 def run(primitive, target, *arrays):

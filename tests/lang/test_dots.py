@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from lanewise.cpu.product.int8.packing import fitting_part
+from lanewise.cpu.schedule.tables import plan
 from lanewise.graph.tensor import I32
-from lanewise.kernels.windows import Window
 from lanewise.lang.dots import INT8, INT16, MOST_PAIR_WEIGHT, UINT8, UINT8_IN_PAIRS
 from lanewise.lang.families import target_for
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.native.compiler import compile_assembly
 from lanewise.ops.integer_products import IntegerConv
 from lanewise.ops.requantization import LookUp
-from lanewise.runtime.tables import plan
+from lanewise.ops.windows import Window
 from tests.lang.primitives import Primitive, run
 from tests.quantized import VARIANTS, random_bytes
 from tests.support import check, graph_of

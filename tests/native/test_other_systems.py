@@ -12,6 +12,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import kernels
+from lanewise.cpu.schedule.tables import plan
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
 from lanewise.native import (
@@ -30,7 +31,6 @@ from lanewise.native.cpython import imports
 from lanewise.ops.integer_products import IntegerMatMul
 from lanewise.ops.split import CopyParts
 from lanewise.runtime import cutting
-from lanewise.runtime.tables import plan
 from tests.api.catalogue import CALLS
 from tests.formats.onnx.models import from_text
 from tests.fuzzing import trial

@@ -3,8 +3,7 @@ import pytest
 
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.attention import Zeros
-from lanewise.ops.attention import Attention
+from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.shapes import transpose
 from tests.passes.spelling import normal
 from tests.support import TARGETS, assert_close, check, compiled, graph_of, run_guarded

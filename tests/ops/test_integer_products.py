@@ -9,10 +9,10 @@ import pytest
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Tensor
 from lanewise.graph.dims import symbol
-from lanewise.kernels.windows import Window
 from lanewise.native.code import counts
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose, IntegerMatMul
 from lanewise.ops.shapes import transpose
+from lanewise.ops.windows import Window
 from tests.quantized import VARIANTS, random_bytes
 from tests.support import check, compiled, examples, graph_of, run_guarded
 

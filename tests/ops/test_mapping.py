@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from lanewise.graph import Tensor, View
+from lanewise.cpu.elementwise import kernel as elementwise
+from lanewise.cpu.elementwise.maps import copy, map_launch, run_map
+from lanewise.cpu.lowering import CPU
+from lanewise.cpu.output import Output
+from lanewise.graph import Op, Tensor, View
+from lanewise.graph.backend import always
 from lanewise.graph.dims import symbol
-from lanewise.kernels import elementwise
-from lanewise.kernels.output import Output
 from lanewise.lang.host import find_target
 from lanewise.ops.arithmetic import subtract
-from lanewise.ops.lowering import Native
-from lanewise.ops.mapping import copy, map_launch, run_map
 from lanewise.ops.movement import Slice
 from tests.support import TARGETS, check, compiled, graph_of, noise, poisoned, run_guarded
 
@@ -49,7 +50,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Between(Native):
+class Between(Op):
     """Copies one operand or subtracts two. The last layout is the result's."""
 
     shape: tuple
@@ -58,9 +59,6 @@ class Between(Native):
     def infer(self, check, x, *others):
         return Tensor(self.layouts[-1].storage(self.shape), x.dtype)
 
-    def has_kernel(self, inputs, outputs):
-        return True
-
     def reference(self, *operands):
         shape = operands[-1].shape[1:]
         x, *others = map(Layout.view, self.layouts, operands[:-1], [shape] * 2)
@@ -68,14 +66,14 @@ class Between(Native):
         self.layouts[-1].view(out, shape)[...] = x - others[0] if others else x
         return out
 
-    def lower(self, plan, *operands, out):
-        x, *others, y = map(
-            Layout.view, self.layouts, [*operands[:-1], out.array], [self.shape] * 3
-        )
-        if others:
-            run_map(plan, x, Output(y, subtract, tuple(others)))
-        else:
-            copy(plan, x, y)
+
+@CPU.lowers(Between, when=always)
+def lower_between(op, plan, *operands, out):
+    x, *others, y = map(Layout.view, op.layouts, [*operands[:-1], out.array], [op.shape] * 3)
+    if others:
+        run_map(plan, x, Output(y, subtract, tuple(others)))
+    else:
+        copy(plan, x, y)
 
 
 def check_between(shapes, layouts, dtype, target, *, open_axes=(), threads=1):

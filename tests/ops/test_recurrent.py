@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from lanewise.base.errors import ArgumentError
+from lanewise.cpu.recurrent.gate_products import WholeWeights
+from lanewise.cpu.recurrent.lowering import packed_whole_gates
 from lanewise.graph import constant
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.gate_products import WholeWeights
 from lanewise.lang.host import find_target
-from lanewise.ops.recurrence import packed_whole_gates
 from lanewise.ops.recurrent import GRU, LSTM, RNN, Activation
 from tests.quantized import VARIANTS
 from tests.support import (

@@ -6,8 +6,6 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from lanewise.graph.dims import symbol
-from lanewise.kernels.resize import Sampling
-from lanewise.kernels.windows import Window
 from lanewise.lang.host import find_target
 from lanewise.ops.activations import leaky_relu
 from lanewise.ops.arithmetic import add
@@ -15,7 +13,9 @@ from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize
+from lanewise.ops.resize_positions import Sampling
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 from tests.support import TARGETS, check, compiled, examples, graph_of, kernels_of, noise
 
 channel_counts = st.sampled_from([1, 2, 3, 5, 8, 12, 16, 17, 24, 40, 70])

@@ -8,10 +8,10 @@ import pytest
 from lanewise.cpu.product import choice
 from lanewise.cpu.product.winograd import lowering
 from lanewise.graph.dims import symbol
-from lanewise.kernels.windows import Window
 from lanewise.ops.activations import relu
 from lanewise.ops.convolution import Conv
 from lanewise.ops.integer_products import IntegerConv
+from lanewise.ops.windows import Window
 from tests.quantized import VARIANTS, random_bytes
 from tests.support import (
     TARGETS,

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from lanewise.cpu.lowering import CPU
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.windows import Window
 from lanewise.ops.activations import relu
 from lanewise.ops.control import If
 from lanewise.ops.convolution import Conv
+from lanewise.ops.windows import Window
 from lanewise.passes.pipeline import optimise
 from tests.support import compiled, graph_of, noise
 
@@ -28,7 +29,7 @@ def network(bias):
 
 
 def test_moderate_inputs_take_fewer_channels():
-    (choice,) = (x.op for x in optimise(network(np.float32(1))).nodes if isinstance(x.op, If))
+    (choice,) = (x.op for x in optimise(network(np.float32(1)), CPU).nodes if isinstance(x.op, If))
     assert [arm.optimised.nodes[0].output.shape[-1] for arm in choice.bodies] == [16, 64]
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from lanewise.cpu.lowering import CPU
+from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Quant, constant
 from lanewise.graph.interpreter import interpret
 from lanewise.graph.tensor import I8, I16, I32, U8
-from lanewise.kernels.windows import Window
 from lanewise.lang.host import find_target
 from lanewise.ops import activations, arithmetic, elementary, shapes
 from lanewise.ops.casts import dequantize, quantize
@@ -16,8 +17,8 @@ from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 from lanewise.passes.pipeline import optimise
-from lanewise.runtime.tables import plan
 from tests.quantized import VARIANTS, random_bytes
 from tests.support import assert_close, check, compiled, examples, graph_of, run_guarded
 
@@ -98,7 +99,7 @@ def test_layers_that_differ_only_in_their_numbers_share_their_code():
             x = quantize(b, y, quant, U8)
         return x
 
-    graph = optimise(graph_of(build, np.zeros((9, 32), U8)))
+    graph = optimise(graph_of(build, np.zeros((9, 32), U8)), CPU)
     program = plan(graph, find_target())
     assert (len(program.steps), len(program.kernels)) == (4, 1)
 
@@ -123,7 +124,7 @@ def test_channels_first_pairs_with_movement_between_them():
         columns = shapes.transpose(b, weights(b, rng, (10, 16 * 9)), (1, 0))
         return quantize(b, b.apply(MatMul(), shapes.reshape(b, y, (2, -1)), columns), result, I8)
 
-    graph = optimise(graph_of(build, x := random_bytes(rng, (2, 4, 6, 6), I8)))
+    graph = optimise(graph_of(build, x := random_bytes(rng, (2, 4, 6, 6), I8)), CPU)
     assert all(node.output.dtype.kind != "f" for node in graph.nodes if node.output.rank > 1)
     assert kernels_of(build, x).count("convolve_integers") == 2
 

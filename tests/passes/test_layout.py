@@ -7,7 +7,6 @@ from lanewise.graph import Builder, Tensor
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
 from lanewise.graph.tensor import F32
-from lanewise.kernels.windows import Window
 from lanewise.ops import shapes
 from lanewise.ops.activations import relu, sigmoid
 from lanewise.ops.arithmetic import add, multiply
@@ -18,6 +17,7 @@ from lanewise.ops.movement import Pad
 from lanewise.ops.normalization import Normalize
 from lanewise.ops.reduction import reduce
 from lanewise.ops.softmax import softmax
+from lanewise.ops.windows import Window
 from lanewise.passes.layout import settle_layout
 from tests.support import assert_close, examples, graph_of
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.windows import Window
 from lanewise.ops.activations import leaky_relu, relu6, sigmoid
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Reshape
 from lanewise.ops.reduction import Reduce
+from lanewise.ops.windows import Window
 from lanewise.passes.pruning import prune_channels
 from tests.support import assert_close, graph_of, noise
 

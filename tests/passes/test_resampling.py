@@ -1,13 +1,13 @@
 import pytest
 
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.resize import Sampling
-from lanewise.kernels.windows import Window
 from lanewise.ops.convolution import Conv
 from lanewise.ops.movement import Concat
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.resize import Resize
+from lanewise.ops.resize_positions import Sampling
+from lanewise.ops.windows import Window
 from lanewise.passes.resampling import convolve_fewer_pixels
 from tests.support import assert_close, graph_of, noise
 

@@ -7,8 +7,6 @@ import numpy as np
 
 from lanewise.graph import constant
 from lanewise.graph.tensor import BOOL, F16, F32, I8, I32, U8
-from lanewise.kernels.resize import Sampling
-from lanewise.kernels.windows import Window
 from lanewise.ops import activations, elementary, shapes
 from lanewise.ops.arithmetic import (
     Where,
@@ -30,9 +28,11 @@ from lanewise.ops.normalization import Norm, Normalize
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import CumulativeSum, reduce
 from lanewise.ops.resize import Resize
+from lanewise.ops.resize_positions import Sampling
 from lanewise.ops.softmax import Softmax
 from lanewise.ops.subgraphs import Trip, branch, repeat
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 from tests.random_graphs.growing import need
 
 #: Less than a vector, whole vectors, and vectors with a tail.

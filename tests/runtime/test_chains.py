@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from lanewise.cpu.schedule.chains import Chain
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
-from lanewise.kernels.windows import Window
 from lanewise.native.code import counts
 from lanewise.ops.activations import relu6
 from lanewise.ops.arithmetic import add
 from lanewise.ops.convolution import Conv
 from lanewise.ops.pooling import MaxPool
-from lanewise.runtime.chains import Chain
+from lanewise.ops.windows import Window
 from tests.support import TARGETS, assert_close, check, compiled, graph_of, kernels_of, noise
 
 

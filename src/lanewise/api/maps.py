@@ -12,18 +12,18 @@ from lanewise.api.compiled import default_machine, in_force
 from lanewise.api.eager import Operator
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
+from lanewise.cpu.elementwise.kernel import BLOCK
+from lanewise.cpu.elementwise.maps import map_launch
+from lanewise.cpu.output import Output
 from lanewise.graph import Builder, DType, NDArray, Tensor, View
 from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import F16, F32, F64
-from lanewise.kernels.elementwise import BLOCK
-from lanewise.kernels.output import Output
 from lanewise.lang import register_type
 from lanewise.lang.host import REFERENCE
 from lanewise.native.guards import guarded
 from lanewise.native.maps import MOST_PARAMETERS, map_builtin
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import Function
-from lanewise.ops.mapping import map_launch
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.parameters import finite
 from lanewise.tracing.traced import Traced, as_operand

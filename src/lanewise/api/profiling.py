@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Literal
 
-from lanewise.runtime.limits import Limits, measured_limits
+from lanewise.cpu.roofline import Limits, measured_limits
 from lanewise.runtime.steps import StepInfo
 
 

@@ -10,6 +10,7 @@ from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
+from lanewise.cpu.lowering import CPU
 from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
 from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.interpreter import interpret, run_node
@@ -64,7 +65,7 @@ def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
 def _findings(
     graph: Graph, arrays: Sequence[NDArray], names: Sequence[str], machine: Machine
 ) -> Iterator[Finding]:
-    optimised = optimise(graph)
+    optimised = optimise(graph, CPU)
     given = (*optimised.inputs, *(state.before for state in optimised.states))
     values, sizes = dict(zip(given, arrays, strict=True)), dict[str, int]()
     readers = optimised.reader_counts.copy()

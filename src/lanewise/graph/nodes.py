@@ -15,6 +15,7 @@ from lanewise.base.lazy import cached_property
 from lanewise.graph.checks import Requirement
 from lanewise.graph.dims import Dim, OpenSizeError, symbols_in
 from lanewise.graph.tensor import NDArray, Tensor
+from lanewise.graph.views import View
 
 
 class Op(ABC):
@@ -27,6 +28,8 @@ class Op(ABC):
     #: False keeps a node with constant operands in the graph, for a pass to find or because it
     #: gives another result on every run.
     folds_when_built: ClassVar[bool] = True
+    #: Whether the result is made of its operands, which are then best made in place.
+    assembles: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -50,6 +53,19 @@ class Op(ABC):
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         """The arithmetic in one run, with a multiply-add as two."""
         return outputs[0].size
+
+    def transposed(self, order: tuple[int, ...]) -> Op | None:
+        """What does this work on operands that have been transposed by `order`, and gives the
+        result transposed likewise. None makes a transpose stop at this operator."""
+        return None
+
+    def alias(self, *inputs: View) -> View | None:
+        """The result as a view of an operand, if no step is needed to make it."""
+        return None
+
+    def place(self, out: View, *inputs: Tensor) -> Sequence[View | None]:
+        """For each operand, where it could be made so that it needs no copy to be part of `out`."""
+        return [None] * len(inputs)
 
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, Any]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, ClassVar, NoReturn
+from functools import partial
+from typing import ClassVar, NoReturn
 
 import numpy as np
 
@@ -19,17 +19,11 @@ from lanewise.graph import (
     Op,
     Shape,
     Tensor,
-    View,
 )
 from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import fixed, symbols_in
 from lanewise.graph.interpreter import interpret
-from lanewise.graph.nodes import as_sequence
 from lanewise.graph.tensor import BOOL, I64
-from lanewise.kernels.control import jump, next_trip
-from lanewise.ops.indexing import DynamicUpdate, ScatterElements, ScatterND, store_slice
-from lanewise.ops.lowering import Label, Native, Plan, is_compiled
-from lanewise.ops.mapping import copy
 
 
 def endless() -> str:
@@ -56,34 +50,15 @@ class Body:
     def __call__(self, operands: Sequence[NDArray], sizes: Shape) -> Sequence[NDArray]:
         return self._run([*(np.empty((size, 0), BOOL) for size in fixed(sizes)), *operands])
 
-    @cached_property
-    def is_native(self) -> bool:
-        """Whether its steps can be part of the outer program."""
-        graph = self.optimised
-        if graph is None or graph.requirements or any(node.unknowns for node in graph.nodes):
-            return False
-        is_plain = all(x.dtype.kind in "biufc" for x in (*graph.inputs, *graph.outputs))
-        return is_plain and all(is_compiled(x.op, x.inputs, x.outputs) for x in graph.nodes)
-
-    def inline(self, plan: Plan, operands: Sequence[View], outputs: Sequence[View]) -> None:
-        assert self.optimised is not None
-        inputs = self.optimised.inputs
-        sizes = [View.fresh(x.shape, x.dtype) for x in inputs[: len(inputs) - len(operands)]]
-        plan.inline(self.optimised, [*sizes, *operands], outputs)
-
 
 @dataclass(frozen=True)
-class ControlFlow(Native):
+class ControlFlow(Op):
     bodies: tuple[Body, ...]
     #: The outer graph's open sizes that the bodies use.
     sizes: Shape
 
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         return 0
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        is_settled = symbols_in(tuple(x.shape for x in outputs)) <= symbols_in(self.sizes)
-        return is_settled and all(body.is_native for body in self.bodies)
 
     def shared_shape(self, check: Checks, *shapes: Shape) -> Shape:
         """The sizes on which all agree and which mean something outside. The rest are unknown."""
@@ -107,16 +82,6 @@ class If(ControlFlow):
 
     def reference(self, condition: NDArray, *operands: NDArray) -> Sequence[NDArray]:
         return self.bodies[0 if condition else 1](operands, self.sizes)
-
-    def lower(self, plan: Plan, condition: View, *operands: View, out: Any) -> None:
-        results = [part.array for part in as_sequence(out)]
-        otherwise, end = Label(), Label()
-        plan.run(jump(unless=condition), items=1, cycles=1, jumps=otherwise)
-        self.bodies[0].inline(plan, operands, results)
-        plan.run(jump(unless=None), items=1, cycles=1, jumps=end)
-        plan.mark(otherwise)
-        self.bodies[1].inline(plan, operands, results)
-        plan.mark(end)
 
 
 @dataclass(frozen=True)
@@ -164,51 +129,6 @@ class While(ControlFlow):
         pairs = zip(stacks, self.empty_shapes, strict=True)
         stacked = [np.stack(x) if x else np.empty((0, *fixed(shape))) for x, shape in pairs]
         return [*carried, *stacked]
-
-    def lower(self, plan: Plan, limit: View, condition: View, *operands: View, out: Any) -> None:
-        results = [part.array for part in as_sequence(out)]
-        carried, stacks = results[: self.carried], results[self.carried :]
-        trip, goes_on = View.fresh((), I64), View.fresh((), BOOL)
-        copy(plan, View.of(np.array(-1, I64)), trip)
-        copy(plan, condition, goes_on)
-        for first, current in zip(operands, carried, strict=False):
-            copy(plan, first, current)
-        start, test = Label(), Label()
-        plan.run(jump(unless=None), items=1, cycles=1, jumps=test)
-
-        plan.mark(start)
-        following = [
-            x if self._updates_in_place(at) else View.fresh(x.shape, x.dtype)
-            for at, x in enumerate(carried, 1)
-        ]
-        slices = [View.fresh(x.shape[1:], x.dtype) for x in stacks]
-        inputs = [trip, *carried, *operands[self.carried :]]
-        self.bodies[0].inline(plan, inputs, [goes_on, *following, *slices])
-        for new, current in zip(following, carried, strict=True):
-            copy(plan, new, current)
-        for new, stack in zip(slices, stacks, strict=True):
-            store_slice(plan, new, stack, trip)
-
-        plan.mark(test)
-        most = limits.current().loop_trips
-        launch = next_trip(trip=trip, limit=limit, condition=goes_on, most=most)
-        plan.run(launch, items=1, cycles=1, fails=endless(), jumps=start)
-
-    def _updates_in_place(self, position: int) -> bool:
-        """Whether nothing reads a carried value but the step that makes the next one of it. A list
-        that gains an item on each trip then costs that item, and not its whole length."""
-        graph = self.bodies[0].optimised
-        assert graph is not None
-        before, after = graph.inputs[len(self.sizes) + position], graph.outputs[position]
-        if graph.reader_counts[before] != 1 or graph.outputs.count(after) != 1:
-            return False
-        return any(
-            isinstance(node.op, DynamicUpdate | ScatterND | ScatterElements)
-            and node.outputs == (after,)
-            and node.inputs[0] is before
-            and before not in node.inputs[1:]
-            for node in graph.nodes
-        )
 
 
 @dataclass(frozen=True)

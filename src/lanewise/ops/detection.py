@@ -1,19 +1,15 @@
 """Choosing a detector's best boxes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.graph import Checks, NDArray, Tensor, View
-from lanewise.graph.tensor import BOOL, F32, I32
-from lanewise.kernels.detection import detect
-from lanewise.kernels.output import Output
-from lanewise.ops.lowering import Native, Plan
+from lanewise.graph import Checks, NDArray, Op, Tensor
+from lanewise.graph.tensor import BOOL, I32
 
 
 @dataclass(frozen=True)
-class Detect(Native):
+class Detect(Op):
     """`(corners, scores)`: greedy non-maximum suppression within each class, best scores first.
 
     `corners` are the rows top, left, bottom and right, and `scores` a row for each class. Gives
@@ -50,21 +46,3 @@ class Detect(Native):
             is_full = np.count_nonzero(classes[: place + 1] == kind) == self.most_of_class
             left[kind, overlaps | is_full] = left[kind, box] = -np.inf
         return boxes, classes, found
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return inputs[0].dtype == F32
-
-    def lower(
-        self, plan: Plan, corners: View, scores: View, *, out: tuple[Output[View], ...]
-    ) -> None:
-        classes, boxes = scores.shape
-        launch = detect(
-            corners=plan.dense(corners, rows_only=True),
-            scores=scores,
-            left=View.fresh(scores.shape, F32),
-            peaks=View.fresh((classes,), F32),
-            counts=View.fresh((classes,), I32),
-            results=tuple(result.array for result in out),
-            limits=(self.most_of_class, self.overlap_limit, self.least_score),
-        )
-        plan.run(launch, items=1, cycles=scores.size + self.most * boxes)

@@ -6,13 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, Dim, NDArray, Tensor, View
-from lanewise.graph.dims import product
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.tensor import F32, U8
-from lanewise.kernels.bytewise import fit_ranges
-from lanewise.kernels.output import Output
 from lanewise.ops.casts import Dequantize, Quantize
-from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.shapes import reshape
 
 
@@ -25,7 +21,7 @@ class Quantized(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FitRange(Native):
+class FitRange(Op):
     """The scale and zero point with which uint8 just covers 0 and all elements along the last
     `axes`, which stay with size 1. NaN is passed over, and a range of nothing has a scale of 1."""
 
@@ -47,20 +43,6 @@ class FitRange(Native):
         step = (high - low) / np.float32(255)
         scale = np.where(step == 0, np.float32(1), step)
         return scale, np.asarray(np.nan_to_num(np.rint(-low / scale)).clip(0, 255))
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return True
-
-    def lower(self, plan: Plan, x: View, *, out: tuple[Output[View], Output[View]]) -> None:
-        scales, zero_points = (part.array for part in out)
-        rows = x.shape[: x.rank - self.axes]
-        shape = (*rows, product(x.shape[len(rows) :]))
-        launch = fit_ranges(
-            x=x.reshape(shape) or plan.dense(x).reshape(shape),
-            scales=scales.reshape(rows),
-            zero_points=zero_points.reshape(rows),
-        )
-        plan.run(launch, items=product(rows), cycles=x.size // plan.target.lanes)
 
 
 def quantize_dynamically(b: Builder, x: Tensor, axes: int | None = None) -> Quantized:

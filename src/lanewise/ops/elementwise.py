@@ -12,16 +12,13 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, SupportsIndex
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, SupportsIndex
 
 import numpy as np
 
-from lanewise.graph import Checks, DType, NDArray, Tensor, View
-from lanewise.graph.tensor import BOOL, F16, F32, F64
-from lanewise.kernels.output import Output
+from lanewise.graph import Checks, DType, NDArray, Op, Tensor
+from lanewise.graph.tensor import BOOL, F64
 from lanewise.lang import Vec
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.mapping import run_map
 
 #: A function's parameters, for type checkers. Python has no defaults for these before 3.13.
 if TYPE_CHECKING:
@@ -34,9 +31,7 @@ else:
     P = ParamSpec("P")
 
 
-class Elementwise(Native):
-    takes_epilogue: ClassVar[bool] = True
-
+class Elementwise(Op):
     @abstractmethod
     def result_type(self, check: Checks, *inputs: Tensor) -> DType: ...
 
@@ -44,17 +39,16 @@ class Elementwise(Native):
     def vector(self, *args: Any, **kwargs: Any) -> Vec:
         """`(*lanes)`: the result for one vector of each operand."""
 
+    def has_formula(self, dtype: DType) -> bool:
+        """Whether `vector` is good enough for a first operand of this type."""
+        return True
+
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return self
+
     def infer(self, check: Checks, *inputs: Tensor) -> Tensor:
         shape = check.broadcast(*(x.shape for x in inputs))
         return Tensor(shape, self.result_type(check, *inputs))
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return all(x.dtype.kind in "biu" or x.dtype in (F16, F32, F64) for x in (*inputs, *outputs))
-
-    def lower(self, plan: Plan, x: View, *others: View, out: Output[View]) -> None:
-        assert out.epilogue is None, "fusion joins elementwise steps into one formula"
-        operands = tuple(other.broadcast_to(out.shape) for other in others)
-        run_map(plan, x, Output(out.array, self, operands))
 
 
 def widened(x: NDArray) -> NDArray:
@@ -121,9 +115,8 @@ class Function(Elementwise, Generic[P]):
         except ZeroDivisionError:  # The definition has a result for it, which is no formula.
             return super().on_sizes(*operands)
 
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        precise_enough = self.exact or inputs[0].dtype != F64
-        return self.body is not None and precise_enough and super().has_kernel(inputs, outputs)
+    def has_formula(self, dtype: DType) -> bool:
+        return self.body is not None and (self.exact or dtype != F64)
 
     def vector(self, *operands: Vec) -> Vec:
         assert self.body is not None

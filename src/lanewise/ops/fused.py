@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, DType, NDArray, Tensor, View
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
+from lanewise.graph import Checks, Dim, DType, NDArray, Op, Tensor
 from lanewise.lang import Vec, register_type, splat
 from lanewise.ops.elementwise import Elementwise
-from lanewise.ops.lowering import Native, Plan
 
 
 @dataclass(frozen=True)
@@ -65,13 +62,13 @@ class Formula(Elementwise):
 
 
 @dataclass(frozen=True)
-class Fused(Native):
+class Fused(Op):
     """`epilogue(op(*first operands), *other operands)`, in one kernel.
 
     One of the other operands may have a shorter last axis, which goes on as zeros.
     """
 
-    op: Native
+    op: Op
     #: How many operands are `op`'s.
     arity: int
     epilogue: Formula
@@ -97,21 +94,3 @@ class Fused(Native):
             missing = inner.shape[-1] - full[at].shape[-1]
             full[at] = np.pad(full[at], [(0, 0)] * (full[at].ndim - 1) + [(0, missing)])
         return self.epilogue.reference(inner, *full[self.arity :])
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return True
-
-    def row_windows(self, *inputs: Tensor) -> Sequence[Window | None] | None:
-        own = self.op.row_windows(*inputs[: self.arity])
-        others = (
-            Window(1) if x.rank == 4 and x.shape[1] != 1 else None for x in inputs[self.arity :]
-        )
-        return None if own is None else [*own, *others]
-
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
-        operands = []
-        for at, view in enumerate(inputs[self.arity :], self.arity):
-            last = view.shape[-1:] if at in self.short else out.shape[-1:]
-            operands.append(view.broadcast_to((*out.shape[:-1], *last)))
-        fused = Output(out.array, self.epilogue, tuple(operands))
-        self.op.lower(plan, *inputs[: self.arity], out=fused)

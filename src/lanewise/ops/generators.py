@@ -9,25 +9,19 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Checks, Dim, DType, NDArray, Op, Shape, Tensor, View
+from lanewise.graph import Builder, Checks, Dim, DType, NDArray, Op, Shape, Tensor
 from lanewise.graph.dims import LARGEST_SIZE, ceil_div, fixed, larger
 from lanewise.graph.tensor import F32, F64, I64
-from lanewise.kernels.indexing import count_up
-from lanewise.kernels.output import Output
 from lanewise.ops.arithmetic import Where, add, equal, less
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import widened
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.registers import fits_registers
 from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
 
 
 @dataclass(frozen=True)
-class Range(Native):
+class Range(Op):
     """`(start, step)`: `count` values. See `arange`."""
-
-    takes_epilogue: ClassVar[bool] = True
 
     count: Dim
 
@@ -41,12 +35,6 @@ class Range(Native):
     def on_sizes(self, *operands: NDArray) -> NDArray | Sequence[NDArray]:
         start, step = (x.item() for x in operands)
         return np.array([start + step * at for at in range(int(self.count))], object)
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return fits_registers(inputs)
-
-    def lower(self, plan: Plan, start: View, step: View, *, out: Output[View]) -> None:
-        plan.run(count_up(start=start, step=step, y=out), items=1, cycles=self.count)
 
 
 def arange(b: Builder, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:

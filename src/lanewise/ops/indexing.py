@@ -1,81 +1,27 @@
 """Operators whose positions come from data. An index that is out of range is an error."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor, View
-from lanewise.graph.dims import bounds, fixed, product
-from lanewise.graph.tensor import BOOL, I64
-from lanewise.graph.views import merge_axes
-from lanewise.kernels.indexing import IndexedAxis, Lookup, Outside, gather, scatter
-from lanewise.kernels.output import Output
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.mapping import copy
-from lanewise.ops.registers import fits_registers
+from lanewise.graph import Checks, Dim, NDArray, Op, Shape, Tensor, View
+from lanewise.graph.dims import bounds, fixed
+from lanewise.graph.tensor import I64
 
 #: What a scatter does with the element that is already there.
 Combine: TypeAlias = Literal["replace", "add", "multiply", "max", "min"]
 
 
-class Indexing(Native):
+class Indexing(Op):
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         return 0
 
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return fits_registers(inputs)
-
-
-class Gathering(Indexing):
-    takes_epilogue: ClassVar[bool] = True
-
-    @abstractmethod
-    def lookup(self, x: View, indices: View, shape: Shape) -> Lookup[View]:
-        """Where in `x` each element of a result of `shape` is."""
-
-    def lower(self, plan: Plan, x: View, indices: View, *, out: Output[View]) -> None:
-        lookup = self.lookup(x, indices, out.shape)
-        out, parts = out.merged_with(*lookup.parts, keep=0)
-        launch = gather(x=lookup.with_parts(parts), y=out)
-        items = product(out.shape[:-1])
-        cycles = 8 * items + out.array.size // plan.target.lanes
-        plan.run(launch, items=items, cycles=cycles, fails=_complaint(x))
-
-
-def store_slice(plan: Plan, x: View, stack: View, index: View) -> None:
-    """`stack[index] = x`, for a scalar index."""
-    _scatter(plan, x, stack, Gather(0).lookup(stack, index, x.shape), "replace")
-
-
-def _scatter(plan: Plan, updates: View, out: View, at: Lookup[View], how: Combine) -> None:
-    """`at` is a lookup in `out`. One thread does it all, since updates may meet."""
-    if out.dtype == BOOL and how == "add":
-        how = "max"  # Their sum is "or", as in NumPy.
-    if updates.size != 0:
-        updates, *parts = merge_axes([updates, *at.parts])
-        launch = scatter(x=updates, y=at.with_parts(parts), combine=how)
-        plan.run(launch, items=1, cycles=updates.size, fails=_complaint(out))
-
-
-def _complaint(x: View) -> str:
-    return f"an index is out of range for the shape {x.shape}"
-
-
-def _outside(wraps: bool) -> Outside:
-    return "wrap" if wraps else "fail"
-
-
-def _aligned(view: View, strides: Sequence[Dim], shape: Shape) -> View:
-    """`view` with a result's shape: these strides on its last axes, and 0 on any before them."""
-    return replace(view, shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
-
 
 @dataclass(frozen=True)
-class Gather(Gathering):
+class Gather(Indexing):
     """`(x, indices)`: as `numpy.take`, separately for each index of the first `batch_dims` axes."""
 
     axis: int
@@ -114,17 +60,9 @@ class Gather(Gathering):
             picked = picked.insert_axis(self.axis)
         return picked
 
-    def lookup(self, x: View, indices: View, shape: Shape) -> Lookup[View]:
-        axis, batch = self.axis, self.batch_dims
-        picked, between, after = indices.rank - batch, axis - batch, x.rank - axis - 1
-        own = (*x.strides[:axis], *[0] * picked, *x.strides[axis + 1 :])
-        its = (*indices.strides[:batch], *[0] * between, *indices.strides[batch:], *[0] * after)
-        indexed = IndexedAxis(_aligned(indices, its, shape), x.shape[axis], x.strides[axis])
-        return Lookup(_aligned(x, own, shape), (indexed,), _outside(self.wraps))
-
 
 @dataclass(frozen=True)
-class GatherND(Gathering):
+class GatherND(Indexing):
     """`(x, indices)`: each row of `indices` is a position in the axes after the batch's."""
 
     batch_dims: int = 0
@@ -141,19 +79,9 @@ class GatherND(Gathering):
         after = x.shape[self.batch_dims + indices.shape[-1] :]
         return np.broadcast_to(picked, indices.shape[:-1] + after)
 
-    def lookup(self, x: View, indices: View, shape: Shape) -> Lookup[View]:
-        batch, end = self.batch_dims, self.batch_dims + int(indices.shape[-1])
-        own = (*x.strides[:batch], *[0] * (indices.rank - 1 - batch), *x.strides[end:])
-        its = (*indices.strides[:-1], *[0] * (x.rank - end))
-        axes = tuple(
-            IndexedAxis(_aligned(indices.pick(-1, at), its, shape), x.shape[axis], x.strides[axis])
-            for at, axis in enumerate(range(batch, end))
-        )
-        return Lookup(_aligned(x, own, shape), axes, _outside(self.wraps))
-
 
 @dataclass(frozen=True)
-class GatherElements(Gathering):
+class GatherElements(Indexing):
     """`(x, indices)`: each index replaces its own position along `axis`."""
 
     axis: int
@@ -165,11 +93,6 @@ class GatherElements(Gathering):
 
     def reference(self, x: NDArray, indices: NDArray) -> NDArray:
         return np.asarray(x[_element_positions(x, indices, self.axis, self.wraps)])
-
-    def lookup(self, x: View, indices: View, shape: Shape) -> Lookup[View]:
-        own = [0 if axis == self.axis else stride for axis, stride in enumerate(x.strides)]
-        indexed = IndexedAxis(indices, x.shape[self.axis], x.strides[self.axis])
-        return Lookup(_aligned(x, own, shape), (indexed,), _outside(self.wraps))
 
 
 @dataclass(frozen=True)
@@ -190,13 +113,6 @@ class ScatterND(Indexing):
         whole = np.zeros(indices.shape[:-1], I64)
         return _scattered(x[None], (whole, *positions), updates, self.combine)[0, ...]
 
-    def lower(
-        self, plan: Plan, x: View, indices: View, updates: View, *, out: Output[View]
-    ) -> None:
-        at = GatherND(wraps=self.wraps).lookup(out.array, indices, updates.shape)
-        copy(plan, x, out.array)
-        _scatter(plan, updates, out.array, at, self.combine)
-
 
 @dataclass(frozen=True)
 class ScatterElements(Indexing):
@@ -215,16 +131,9 @@ class ScatterElements(Indexing):
         positions = _element_positions(x, indices, self.axis, self.wraps)
         return _scattered(x, positions, updates, self.combine)
 
-    def lower(
-        self, plan: Plan, x: View, indices: View, updates: View, *, out: Output[View]
-    ) -> None:
-        at = GatherElements(self.axis, self.wraps).lookup(out.array, indices, updates.shape)
-        copy(plan, x, out.array)
-        _scatter(plan, updates, out.array, at, self.combine)
-
 
 @dataclass(frozen=True)
-class DynamicSlice(Gathering):
+class DynamicSlice(Indexing):
     """`(x, starts)`: the block of `shape` that begins at `starts`, one index for each axis."""
 
     shape: Shape
@@ -237,15 +146,6 @@ class DynamicSlice(Gathering):
 
     def reference(self, x: NDArray, starts: NDArray) -> NDArray:
         return np.asarray(x[_block(x, fixed(self.shape), starts, self.clamps)])
-
-    def lookup(self, x: View, indices: View, shape: Shape) -> Lookup[View]:
-        axes = tuple(
-            IndexedAxis(_aligned(indices.pick(0, axis), (), shape), size - count + 1, stride)
-            for axis, (size, count, stride) in enumerate(
-                zip(x.shape, shape, x.strides, strict=True)
-            )
-        )
-        return Lookup(replace(x, shape=shape), axes, "clamp" if self.clamps else "fail")
 
 
 @dataclass(frozen=True)
@@ -262,11 +162,6 @@ class DynamicUpdate(Indexing):
         result = x.copy()
         result[_block(x, update.shape, starts, self.clamps)] = update
         return result
-
-    def lower(self, plan: Plan, x: View, update: View, starts: View, *, out: Output[View]) -> None:
-        at = DynamicSlice(update.shape, self.clamps).lookup(out.array, starts, update.shape)
-        copy(plan, x, out.array)
-        _scatter(plan, update, out.array, at, "replace")
 
 
 def _batch_shape(check: Checks, x: Tensor, indices: Tensor, count: int, most: int) -> Shape:

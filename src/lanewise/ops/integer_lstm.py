@@ -11,10 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from lanewise.graph import Builder, NDArray, Quant, Tensor, View, constant
-from lanewise.graph.tensor import F32, I8, I16, I32, I64
-from lanewise.kernels.integer_lstm import Arithmetic, IntegerCell
-from lanewise.kernels.recurrent import Cell
+from lanewise.graph import Builder, NDArray, Quant, Tensor, constant
+from lanewise.graph.tensor import F32, I8, I16, I64
 from lanewise.ops.arithmetic import add, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.fixed_point import (
@@ -26,11 +24,27 @@ from lanewise.ops.fixed_point import (
     sigmoid_table,
     tanh_table,
 )
-from lanewise.ops.recurrence import packed_gates
 from lanewise.ops.recurrent import Recurrent, recurrent_layer
 
 #: The step of a gate before its activation.
 _GATE_SCALE = 2.0**-12
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A multiplier is a 31-bit fraction and an exponent."""
+
+    #: Each gate's multipliers, for the input's sum and for the recurrent one.
+    given: tuple[tuple[int, int], ...]
+    own: tuple[tuple[int, int], ...]
+    output: tuple[int, int]
+    output_offset: int
+    output_limits: tuple[int, int]
+    #: The cell's bits before the point.
+    cell_bits: int
+    cell_limits: tuple[int, int]
+    #: Whether the input gate is 1 less the forget gate.
+    coupled: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +79,6 @@ class IntegerLSTM(Recurrent):
         squashed = tanh_table(rules.cell_bits).take(cell + ONE + 1)
         output = rescaled(gate(3, sigmoid_table()) * squashed, rules.output)
         return [np.clip(output + rules.output_offset, *rules.output_limits), cell]
-
-    def cell(self, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
-        tables = sigmoid_table(), tanh_table(3), tanh_table(self.arithmetic.cell_bits)
-        views = (View.of(table.astype(I32)) for table in tables)
-        return IntegerCell(packed_gates(weights, lanes), self.arithmetic, *views)
 
 
 @dataclass(frozen=True)

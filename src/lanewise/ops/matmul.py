@@ -2,23 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from lanewise.cpu.product.floats import run_matrices
-from lanewise.cpu.product.gemv.lowering import run_gemv
-from lanewise.graph import Builder, Checks, Dim, NDArray, Shape, Tensor, View
-from lanewise.graph.dims import larger, smaller
-from lanewise.kernels.output import Output
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Shape, Tensor
 from lanewise.ops.convolution import check_bias
 from lanewise.ops.elementwise import widened
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.mapping import as_float32
 from lanewise.ops.shapes import expand_dims, squeeze
-
-#: For so few rows, packing a matrix that is not constant would take longer than the product.
-_FEW_ROWS = 3
 
 
 def product_shape(check: Checks, a: Tensor, b: Tensor) -> Shape:
@@ -28,10 +18,8 @@ def product_shape(check: Checks, a: Tensor, b: Tensor) -> Shape:
 
 
 @dataclass(frozen=True)
-class MatMul(Native):
+class MatMul(Op):
     """`(a, b, bias?)`: (…, rows, depth) by (…, depth, columns), plus a bias for each column."""
-
-    takes_epilogue: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -48,26 +36,6 @@ class MatMul(Native):
     def reference(self, a: NDArray, b: NDArray, bias: NDArray | None = None) -> NDArray:
         products = np.matmul(widened(a), widened(b))
         return np.asarray(products if bias is None else products + bias)
-
-    def lower(
-        self, plan: Plan, a: View, b: View, bias: View | None = None, *, out: Output[View]
-    ) -> None:
-        rows = a.shape[-2]
-        # 1 for few rows, and otherwise 0. If that is open, as in a decoder, both ways become steps.
-        few = 0 if b.data is not None else smaller(larger(_FEW_ROWS + 1 - rows, 0), 1)
-        for times, lower in ((few, _row_by_row), (1 - few, _packed)):
-            if times != 0:
-                with plan.only_if(times):
-                    lower(plan, a, b, bias, out)
-
-
-def _row_by_row(plan: Plan, a: View, b: View, bias: View | None, out: Output[View]) -> None:
-    run_gemv(plan, b.move_axis(-1, -2).insert_axis(b.rank - 2), a, bias, out)
-
-
-def _packed(plan: Plan, a: View, b: View, bias: View | None, out: Output[View]) -> None:
-    # Each number of `a` is loaded once for each block of columns, so it is widened beforehand.
-    run_matrices(plan, as_float32(plan, a), b, bias, out)
 
 
 def matmul(builder: Builder, a: Tensor, b: Tensor) -> Tensor:

@@ -1,33 +1,28 @@
 """Operators that move elements and compute nothing. Most of them end up as addressing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor, View
+from lanewise.graph import Checks, Dim, NDArray, Op, Shape, Tensor, View
 from lanewise.graph.dims import fixed, is_fixed, product
-from lanewise.kernels.output import Output
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.mapping import copy
 
 
-class Movement(Native):
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return outputs[0].dtype.kind in "biufc"
-
+class Movement(Op):
     def on_sizes(self, *operands: NDArray) -> NDArray | Sequence[NDArray]:
         return self.reference(*operands)
 
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         return 0
 
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
+    def copies(self, out: View, *inputs: View) -> Iterator[tuple[View, View]]:
+        """Each source with its destination, in an order that fills `out`."""
         view = self.alias(*inputs)
         assert view is not None
-        copy(plan, view, out.array)
+        yield view, out
 
 
 @dataclass(frozen=True)
@@ -46,13 +41,6 @@ class Reshape(Movement):
 
     def place(self, out: View, *inputs: Tensor) -> Sequence[View | None]:
         return [out.reshape(inputs[0].shape)]
-
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
-        (x,) = inputs
-        if (destination := out.array.reshape(x.shape)) is not None:
-            copy(plan, x, destination)
-        else:
-            super().lower(plan, x if self.alias(x) else plan.dense(x), out=out)
 
 
 @dataclass(frozen=True)
@@ -102,6 +90,9 @@ class Slice(Movement):
     def alias(self, *inputs: View) -> View:
         return inputs[0].slice(self.axis, self.start, self.count, self.step)
 
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
 
 @dataclass(frozen=True)
 class Broadcast(Movement):
@@ -146,9 +137,11 @@ class Concat(Movement):
         starts = accumulate(sizes, initial=0)
         return [out.slice(self.axis, *part) for part in zip(starts, sizes, strict=False)]
 
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
-        for x, part in zip(inputs, self.place(out.array, *inputs), strict=True):
-            copy(plan, x, part)
+    def copies(self, out: View, *inputs: View) -> Iterator[tuple[View, View]]:
+        return zip(inputs, self.place(out, *inputs), strict=True)
+
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return replace(self, axis=order.index(self.axis))
 
 
 @dataclass(frozen=True)
@@ -182,25 +175,25 @@ class Pad(Movement):
             return np.asarray(np.pad(x, widths, self.mode))
         return np.asarray(np.pad(x, widths, constant_values=0 if value is None else value.flat[0]))
 
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        repeats = self.mode != "constant" and any(
-            width != 0 and is_fixed((size, width)) and self._reach(width) > size
-            for size, widths in zip(inputs[0].shape, self.widths, strict=True)
-            for width in widths
-        )
-        return not repeats and super().has_kernel(inputs, outputs)
-
     def place(self, out: View, *inputs: Tensor) -> Sequence[View | None]:
         return [self._inside(out, inputs[0].shape, 0), None][: len(inputs)]
 
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
+    def repeats(self, x: Tensor) -> bool:
+        """Whether a margin is wider than one copy of `x`, which `copies` can't fill."""
+        return self.mode != "constant" and any(
+            width != 0 and is_fixed((size, width)) and self._reach(width) > size
+            for size, widths in zip(x.shape, self.widths, strict=True)
+            for width in widths
+        )
+
+    def copies(self, out: View, *inputs: View) -> Iterator[tuple[View, View]]:
         x, *given = inputs
         value = given[0].reshape(()) if given else View.of(np.zeros((), x.dtype))
         assert value is not None
-        copy(plan, x, self._inside(out.array, x.shape, 0))
+        yield x, self._inside(out, x.shape, 0)
         # Each axis pads what the axes before it have padded, which fills the corners.
         for axis, (size, (before, after)) in enumerate(zip(x.shape, self.widths, strict=True)):
-            rows = self._inside(out.array, x.shape, axis + 1)
+            rows = self._inside(out, x.shape, axis + 1)
             end = before + size
             sources: dict[str, tuple[Dim, Dim, int]] = {
                 "reflect": (2 * before, end - 2, -1),
@@ -213,7 +206,10 @@ class Pad(Movement):
                 if self.mode != "constant":
                     *firsts, step = sources[self.mode]
                     source = rows.slice(axis, firsts[side], width, int(step))
-                copy(plan, source, rows.slice(axis, start, width))
+                yield source, rows.slice(axis, start, width)
+
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return replace(self, widths=tuple(self.widths[axis] for axis in order))
 
     def _reach(self, width: Dim) -> Dim:
         """How many elements of the operand it takes to fill `width` by one copy."""

@@ -1,21 +1,15 @@
 """Layer, RMS, instance, group and L2 normalisation: one operator, and steps that fuse into it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Checks, Dim, NDArray, Tensor, View
-from lanewise.graph.tensor import F32, F64
-from lanewise.kernels.normalization import l2_norm_rows, layer_norm_rows, rms_norm_rows
-from lanewise.kernels.output import Output
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
+from lanewise.graph.tensor import F64
 from lanewise.ops.arithmetic import add, multiply
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.rows import run_rows
 from lanewise.ops.shapes import reshape, resolve_axes, resolve_axis
 
 
@@ -28,18 +22,13 @@ class Norm(Enum):
     L2 = "l2_norm"
 
 
-_KERNELS = {Norm.STANDARD: layer_norm_rows, Norm.RMS: rms_norm_rows, Norm.L2: l2_norm_rows}
-
-
 @dataclass(frozen=True)
-class Normalize(Native):
+class Normalize(Op):
     """Scales each set of values that differ only along `axes`, which are in rising order."""
 
     axes: tuple[int, ...]
     epsilon: float
     norm: Norm = Norm.STANDARD
-
-    takes_epilogue: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -65,9 +54,8 @@ class Normalize(Native):
             x = x - x.mean(self.axes, keepdims=True)
         return np.asarray(x / np.sqrt(np.mean(x * x, self.axes, keepdims=True) + self.epsilon))
 
-    def lower(self, plan: Plan, x: View, *, out: Output[View]) -> None:
-        epsilon = View.of(np.array(self.epsilon, F32))
-        run_rows(plan, partial(_KERNELS[self.norm], epsilon=epsilon), x, self.axes, out)
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
 def layer_norm(

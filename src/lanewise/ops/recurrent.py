@@ -2,20 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.base.trees import leaves
-from lanewise.graph import Builder, Checks, Dim, NDArray, Shape, Tensor, View, constant
-from lanewise.kernels import recurrent as kernels
-from lanewise.kernels.output import Output
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Shape, Tensor, constant
 from lanewise.ops.elementwise import widened
-from lanewise.ops.lowering import Native, Plan
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.recurrence import Recurrence, packed_gates, packed_whole_gates
 from lanewise.ops.shapes import broadcast_to, transpose
 
 _ACTIVATIONS: dict[str, Callable[[NDArray, float, float], NDArray]] = {
@@ -52,7 +47,7 @@ SIGMOID, TANH = Activation("sigmoid"), Activation("tanh")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recurrent(Native):
+class Recurrent(Op):
     """`(projected, weights, *states, *extras)`: gives every step's output, then the last states.
 
     `projected` is (time, batch, gates·units), `weights` is (gates·units, output size), and each
@@ -74,13 +69,6 @@ class Recurrent(Native):
         self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
     ) -> Sequence[NDArray]:
         """The next states, of which the first is the output."""
-
-    @abstractmethod
-    def cell(self, weights: NDArray, extra: Mapping[str, View], lanes: int) -> kernels.Cell:
-        """`step` for the kernel, given the weights as (gates, units, output size)."""
-
-    def curve(self, activation: Activation) -> kernels.Curve:
-        return kernels.Curve(activation.name, activation.alpha, activation.beta, self.gate_clip)
 
     def extra_shapes(self, units: Dim, size: Dim) -> dict[str, Shape]:
         return {}
@@ -129,40 +117,6 @@ class Recurrent(Native):
             sequence[at] = np.where(running, states[0], 0)
         return [sequence, *states]
 
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        named = dict(zip(self.extras, inputs[2 + self.state_count :], strict=True))
-        matrices = [inputs[1], named.get("projection", inputs[1])]
-        return (
-            super().has_kernel(inputs[:2], outputs)
-            and all(x.data is not None and x.size != 0 for x in matrices)
-            and all(curve.name in kernels.CURVES for curve in leaves(self, Activation))
-            and not {"norm_scale", "norm_bias"} & set(self.extras)
-        )
-
-    def lower(
-        self, plan: Plan, projected: View, weights: View, *others: View, out: Sequence[Output[View]]
-    ) -> None:
-        assert weights.data is not None
-        extra = dict(zip(self.extras, others[self.state_count :], strict=True))
-        by_gate = weights.data.reshape(self.gate_count, -1, weights.data.shape[1])
-        sequence, *last = (part.array for part in out)
-        Recurrence(
-            cell=self.cell(by_gate, extra, plan.target.lanes),
-            weights_shape=by_gate.shape,
-            is_one_product=self.is_one_product,
-            reverse=self.reverse,
-            projected=projected,
-            first=others[: self.state_count],
-            lengths=extra.get("lengths"),
-            sequence=sequence,
-            last=tuple(last),
-        ).lower(plan)
-
-    @property
-    def is_one_product(self) -> bool:
-        """Whether each unit's next state needs nothing but the last step's results."""
-        return "projection" not in self.extras
-
 
 @dataclass(frozen=True, kw_only=True)
 class RNN(Recurrent):
@@ -174,9 +128,6 @@ class RNN(Recurrent):
         self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
     ) -> Sequence[NDArray]:
         return [self.activation(_limited(x + states[0] @ weights.T, self.gate_clip))]
-
-    def cell(self, weights: NDArray, extra: Mapping[str, View], lanes: int) -> kernels.Cell:
-        return kernels.PlainCell(packed_gates(weights, lanes), self.curve(self.activation))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,10 +144,6 @@ class GRU(Recurrent):
     def extra_shapes(self, units: Dim, size: Dim) -> dict[str, Shape]:
         return {"recurrent_bias": (3 * units,)}
 
-    @property
-    def is_one_product(self) -> bool:
-        return self.resets_product
-
     def step(
         self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
     ) -> Sequence[NDArray]:
@@ -210,12 +157,6 @@ class GRU(Recurrent):
         recalled = reset * own[2] if self.resets_product else products(reset * state)[2]
         candidate = self.candidate(_limited(given[2] + recalled, self.gate_clip))
         return [(1 - update) * candidate + update * state]
-
-    def cell(self, weights: NDArray, extra: Mapping[str, View], lanes: int) -> kernels.Cell:
-        parts = [weights] if self.resets_product else [weights[:2], weights[2:]]
-        packed = tuple(packed_gates(part, lanes) for part in parts)
-        curves = self.curve(self.gate), self.curve(self.candidate)
-        return kernels.GRUCell(packed, extra.get("recurrent_bias"), *curves)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -278,26 +219,6 @@ class LSTM(Recurrent):
             output = output @ extra["projection"].T + extra.get("projection_bias", 0)
             output = _limited(output, self.projection_clip)
         return [output, cell]
-
-    def cell(self, weights: NDArray, extra: Mapping[str, View], lanes: int) -> kernels.Cell:
-        projection, scales = (
-            extra[x].data if x in extra else None for x in ("projection", "scales")
-        )
-        return kernels.LSTMCell(
-            weights=packed_gates(weights, lanes)
-            if scales is None
-            else packed_whole_gates(weights, scales, lanes),
-            units=weights.shape[1],
-            peepholes=extra.get("peepholes"),
-            projection=None if projection is None else packed_gates(projection[None], lanes),
-            projection_bias=extra.get("projection_bias"),
-            derived=self.derived,
-            cell_clip=self.cell_clip,
-            projection_clip=self.projection_clip,
-            gate=self.curve(self.gate),
-            candidate=self.curve(self.candidate),
-            squash=kernels.Curve(*astuple(self.squash)),
-        )
 
 
 def _limited(x: NDArray, limit: float) -> NDArray:

@@ -1,25 +1,21 @@
 """Nearest and linear resizing of the spatial axes, channels-last."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, NDArray, Tensor, View
-from lanewise.graph.dims import is_fixed, product
-from lanewise.graph.tensor import F16, F32, F64, I64
-from lanewise.kernels.output import Output
-from lanewise.kernels.resize import FloatSampling, Sampling, resize
-from lanewise.kernels.windows import Window
-from lanewise.ops.lowering import Native, Plan
+from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
+from lanewise.graph.dims import is_fixed
+from lanewise.graph.tensor import F32, F64, I64
+from lanewise.ops.resize_positions import FloatSampling, Sampling
 
 #: Up to this many outputs, two ways of placing them are compared one by one.
 _MOST_COMPARED = 1 << 20
 
 
 @dataclass(frozen=True)
-class Resize(Native):
+class Resize(Op):
     """`nearest` takes the element at or below each position, and `linear` blends two.
 
     Positions outside the input are moved to its edge.
@@ -27,8 +23,6 @@ class Resize(Native):
 
     samplings: tuple[Sampling | FloatSampling, ...]
     mode: Literal["nearest", "linear"]
-
-    takes_epilogue: ClassVar[bool] = True
 
     def infer(self, check: Checks, x: Tensor) -> Tensor:
         axes = len(self.samplings)
@@ -56,20 +50,6 @@ class Resize(Native):
             weight = np.where(rest, rest / s.divisor, 0.5).reshape(-1, *[1] * (x.ndim - 1 - axis))
             x = np.where(low == high, low, low * (1 - weight) + high * weight)
         return x
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return self.mode == "nearest" or inputs[0].dtype in (F16, F32)
-
-    def row_windows(self, *inputs: Tensor) -> Sequence[Window | None] | None:
-        return [None]
-
-    def lower(self, plan: Plan, x: View, *, out: Output[View]) -> None:
-        x, is_linear = plan.dense(x, rows_only=True), self.mode == "linear"
-        launch = resize(
-            x=x, y=out, samplings=tuple(s.reduced() for s in self.samplings), is_linear=is_linear
-        )
-        cycles = product(out.shape[:-1]) * (4 + 3 * out.shape[-1] // plan.target.lanes)
-        plan.run(launch, items=product(out.shape[:-2]), cycles=cycles)
 
 
 def simplest(sampling: FloatSampling, length: Dim) -> Sampling | FloatSampling:

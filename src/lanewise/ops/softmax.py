@@ -1,29 +1,26 @@
 """Softmax along one axis, of floats and of quantised bytes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, Dim, NDArray, Tensor, View
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.tensor import F32, F64, I8, U8
-from lanewise.kernels.output import Output
-from lanewise.kernels.softmax import STEPS, InSteps, log_softmax_rows, softmax_rows
-from lanewise.ops.lowering import Native, Plan
-from lanewise.ops.rows import run_rows
 from lanewise.ops.shapes import resolve_axis
+
+#: A quantised softmax counts probability in steps of one part in this many.
+STEPS = 256
+#: A peak of at least this, and not of −inf, gives hidden elements a weight of 0 and not NaN.
+LOWEST = float(np.finfo(F32).min)
 
 
 @dataclass(frozen=True)
-class Softmax(Native):
+class Softmax(Op):
     """eˣ over its sum along `axis`, or the logarithm of that. A row of only −inf gives NaN."""
 
     axis: int
     log: bool = False
-
-    takes_epilogue: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -46,13 +43,12 @@ class Softmax(Native):
         others = weights.sum(self.axis, keepdims=True, where=~is_peak) + ties
         return np.asarray(shifted - np.log1p(others))
 
-    def lower(self, plan: Plan, x: View, *, out: Output[View]) -> None:
-        launch = log_softmax_rows if self.log else softmax_rows
-        run_rows(plan, launch, x, [self.axis], out, replaces=not self.log)
+    def transposed(self, order: tuple[int, ...]) -> Op:
+        return replace(self, axis=order.index(self.axis))
 
 
 @dataclass(frozen=True)
-class QuantizedSoftmax(Native):
+class QuantizedSoftmax(Op):
     """`(q, scale)`: the softmax of q · scale in 256ths, counted from the type's least value.
 
     The scale is a positive float32 scalar. A zero point would cancel out, so there is none.
@@ -69,13 +65,6 @@ class QuantizedSoftmax(Native):
     def reference(self, q: NDArray, scale: NDArray) -> NDArray:
         steps = np.rint(Softmax(self.axis).reference(q.astype(F64) * scale) * STEPS)
         return np.asarray(np.minimum(steps, STEPS - 1) + np.iinfo(q.dtype).min)
-
-    def has_kernel(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return True
-
-    def lower(self, plan: Plan, q: View, scale: View, *, out: Output[View]) -> None:
-        steps = Output(out.array, InSteps(out.dtype))
-        run_rows(plan, partial(softmax_rows, scale=scale), q, [self.axis], steps, replaces=True)
 
 
 def softmax(b: Builder, x: Tensor, axis: int = -1, *, log: bool = False) -> Tensor:

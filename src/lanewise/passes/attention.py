@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from lanewise.graph import Graph, Node, Shape, Tensor
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32
-from lanewise.kernels.attention import Zeros
 from lanewise.ops.arithmetic import Where, add, bitwise_not, divide, multiply
-from lanewise.ops.attention import Attention
+from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Broadcast, Reshape, Transpose
 from lanewise.ops.rounding import is_nan

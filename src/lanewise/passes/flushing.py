@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.graph import Builder, Graph, NDArray, Node, Tensor, constant
+from lanewise.graph.backend import Backend
 from lanewise.graph.dims import typical
 from lanewise.graph.tensor import F32, F64
 from lanewise.ops.activations import relu, relu6
 from lanewise.ops.arithmetic import add, bitwise_and, less_equal
 from lanewise.ops.convolution import Conv
-from lanewise.ops.lowering import is_compiled
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.rounding import absolute
@@ -44,10 +44,10 @@ class _Interval(NamedTuple):
     high: NDArray
 
 
-def flush_tiny_weights(graph: Graph, finish: Callable[[Graph], Graph]) -> Graph:
+def flush_tiny_weights(graph: Graph, backend: Backend, finish: Callable[[Graph], Graph]) -> Graph:
     """The graph after the passes of `finish`, which may get two paths to work on."""
     is_plain = all(x.dtype == F32 for x in graph.inputs) and not graph.states
-    is_plain &= all(is_compiled(x.op, x.inputs, x.outputs) and not x.unknowns for x in graph.nodes)
+    is_plain &= all(backend.has_kernel(x) and not x.unknowns for x in graph.nodes)
     if not is_plain or not any(map(_has_tiny_weights, graph.nodes)):
         return finish(graph)
     flushed = _flushed(graph)

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.graph import Graph, Node, Tensor
+from lanewise.graph.backend import Backend
 from lanewise.graph.dims import is_fixed
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Formula, Fused, Term
-from lanewise.ops.lowering import Native, is_compiled
 from lanewise.ops.movement import Pad
 from lanewise.passes.padding import pads_with_zeros
 
@@ -18,7 +18,7 @@ from lanewise.passes.padding import pads_with_zeros
 _MOST_TERMS = 24
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, backend: Backend) -> Graph:
     producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     readers: dict[Tensor, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:
@@ -33,7 +33,7 @@ def fuse(graph: Graph) -> Graph:
     chains: dict[Node, list[Node]] = {}
     heads: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
-        if not _takes_part(node):
+        if not (backend.has_kernel(node) and backend[node.op].takes_epilogue):
             continue
         last, *others = {last_of.get(reader) for reader in readers[node.output]} or {None}
         if others or (last and last.output.shape != node.output.shape):
@@ -48,22 +48,15 @@ def fuse(graph: Graph) -> Graph:
             last_of[node], chains[node] = node, [node]
 
     nodes = [
-        _fused(chains[node], heads.get(node), producers) if node in chains else node
+        _fused(chains[node], heads.get(node), producers, backend) if node in chains else node
         for node in graph.nodes
     ]
     return replace(graph, nodes=tuple(nodes)).pruned()
 
 
-def _takes_part(node: Node) -> bool:
-    takes_epilogue = isinstance(node.op, Native) and node.op.takes_epilogue
-    return (
-        takes_epilogue
-        and len(node.outputs) == 1
-        and is_compiled(node.op, node.inputs, node.outputs)
-    )
-
-
-def _fused(chain: Sequence[Node], head: Node | None, producers: dict[Tensor, Node]) -> Node:
+def _fused(
+    chain: Sequence[Node], head: Node | None, producers: dict[Tensor, Node], backend: Backend
+) -> Node:
     last = chain[-1]
     made = {node.output for node in chain}
     read = dict.fromkeys(x for node in chain for x in node.inputs if x not in made)
@@ -83,11 +76,10 @@ def _fused(chain: Sequence[Node], head: Node | None, producers: dict[Tensor, Nod
     if head is None:
         return Node(formula, tuple(operands), last.outputs, _origin(chain))
 
-    assert isinstance(head.op, Native)
     inputs, short, covered = list(head.inputs), [], [head, *chain]
     for operand in operands[1:]:
         pad = producers.get(operand)
-        if head.op.takes_short_operands and pad and _appends_zero_channels(pad):
+        if backend[head.op].takes_short_operands(head.op) and pad and _appends_zero_channels(pad):
             short.append(len(inputs))
             covered.append(pad)
             operand = pad.inputs[0]

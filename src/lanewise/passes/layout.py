@@ -6,7 +6,6 @@ ends up right after the convolution that it can fuse into.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
@@ -15,10 +14,7 @@ from lanewise.ops.casts import Dequantize
 from lanewise.ops.dynamic_quantization import FitRange
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.movement import Concat, Pad, Reshape, Slice, Transpose
-from lanewise.ops.normalization import Normalize
-from lanewise.ops.reduction import Reduce
 from lanewise.ops.shapes import reshape, transpose
-from lanewise.ops.softmax import Softmax
 from lanewise.passes.rewriting import Rewriter, rewrite
 
 Order = tuple[int, ...]
@@ -33,7 +29,7 @@ def settle_layout(graph: Graph) -> Graph:
             return _transposed(b, node.inputs[0], node.op.order)
         if isinstance(node.op, Reshape):
             return _reshaped(b, node.inputs[0], node.op.shape)
-        if isinstance(node.op, Elementwise | Slice | Pad | Concat | Reduce | Softmax | Normalize):
+        if node.outputs and node.op.transposed(tuple(range(node.outputs[0].rank))):
             return _before_transpose(b, node) or _before_reshape(b, node.op, node.inputs)
         if isinstance(node.op, FitRange) and node.op.axes == node.inputs[0].rank:
             found = b.made_by(node.inputs[0], Transpose)
@@ -77,7 +73,7 @@ def _before_transpose(b: Rewriter, node: Node) -> Tensor | None:
         if is_whole and (found := b.made_by(x, Transpose)):
             order = _inverse(found[0].order)
             operands = (_aligned(b, y, order) for y in node.inputs)
-            return transpose(b, b.apply(_permuted(node.op, order), *operands), found[0].order)
+            return transpose(b, b.apply(_permuted(node, order), *operands), found[0].order)
     return None
 
 
@@ -117,7 +113,7 @@ def _transposed_early(b: Rewriter, x: Tensor, steps: int = _LONGEST_PRELUDE) -> 
     order, origin = found[0].order, b.origin
     operands = [_transposed_early(b, _aligned(b, y, order), steps - 1) for y in node.inputs]
     b.origin = node.origin
-    result = b.apply(_permuted(node.op, order), *operands)
+    result = b.apply(_permuted(node, order), *operands)
     b.origin = origin
     return result
 
@@ -144,14 +140,9 @@ def _aligned(b: Rewriter, x: Tensor, order: Order) -> Tensor:
     return _transposed(b, _reshaped(b, x, (1,) * missing + x.shape) if missing else x, order)
 
 
-def _permuted(op: Op, order: Order) -> Op:
-    """What does the work of `op` on operands that have been transposed by `order`."""
-    if isinstance(op, Slice | Concat | Softmax):
-        return replace(op, axis=order.index(op.axis))
-    if isinstance(op, Reduce | Normalize):
-        return replace(op, axes=tuple(sorted(map(order.index, op.axes))))
-    if isinstance(op, Pad):
-        return replace(op, widths=tuple(op.widths[axis] for axis in order))
+def _permuted(node: Node, order: Order) -> Op:
+    op = node.op.transposed(order)
+    assert op is not None
     return op
 
 

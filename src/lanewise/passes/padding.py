@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.graph import Dim, Graph, Node, Tensor
-from lanewise.kernels.windows import Window
 from lanewise.ops.convolution import Conv
 from lanewise.ops.movement import Pad
+from lanewise.ops.windows import Window
 from lanewise.passes.rewriting import Rewriter, rewrite
 
 

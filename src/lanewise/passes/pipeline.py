@@ -1,11 +1,12 @@
 """The passes, in their order."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from lanewise.base.settings import dump
 from lanewise.graph import Graph
+from lanewise.graph.backend import Backend
 from lanewise.graph.text import as_text
 from lanewise.passes.attention import find_attention
 from lanewise.passes.bodies import optimise_bodies
@@ -26,39 +27,36 @@ from lanewise.passes.resampling import convolve_fewer_pixels
 from lanewise.passes.scaling import fold_scales
 from lanewise.passes.slicing import slice_early
 
-Pass: TypeAlias = Callable[[Graph], Graph]
-
-_EARLY: tuple[Pass, ...] = (
-    # These look for what exporters write, so they come before anything that moves it.
+#: These look for what exporters write, so they come before anything that moves it.
+_PATTERNS = (
     find_norms,
     find_gelu,
     find_attention,
     find_quantized_softmax,
     find_hard_swish,
     find_mish,
-    settle_layout,
-    find_global_means,
-    compute_on_integers,
-    average_integers,
-    fold_constants,
-    fold_scales,
-    absorb_padding,
 )
-_LATE: tuple[Pass, ...] = (prune_channels, convolve_fewer_pixels, slice_early, fuse)
 
 
-def optimise(graph: Graph) -> Graph:
-    graph = optimise_bodies(graph, optimise)
+def optimise(graph: Graph, backend: Backend) -> Graph:
+    numbers = itertools.count(1)
+
+    def after(graph: Graph, *passes: Callable[..., Graph], **options: Backend) -> Graph:
+        for run in passes:
+            graph = run(graph, **options)
+            _dump(f"{next(numbers):02}_{run.__name__}", graph)
+        return graph
+
+    def finish(graph: Graph) -> Graph:
+        graph = after(graph, prune_channels, convolve_fewer_pixels, slice_early)
+        return after(graph, fuse, backend=backend)
+
+    graph = optimise_bodies(graph, partial(optimise, backend=backend))
     _dump("00_built", graph)
-    finish = partial(_run, _LATE, 1 + len(_EARLY))
-    return flush_tiny_weights(_run(_EARLY, 1, graph), finish)
-
-
-def _run(passes: Sequence[Pass], first_number: int, graph: Graph) -> Graph:
-    for number, run in enumerate(passes, first_number):
-        graph = run(graph)
-        _dump(f"{number:02}_{run.__name__}", graph)
-    return graph
+    graph = after(graph, *_PATTERNS, settle_layout, find_global_means)
+    graph = after(graph, compute_on_integers, backend=backend)
+    graph = after(graph, average_integers, fold_constants, fold_scales, absorb_padding)
+    return flush_tiny_weights(graph, backend, finish)
 
 
 def _dump(name: str, graph: Graph) -> None:

@@ -6,9 +6,8 @@ import numpy as np
 
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.graph.tensor import F32, I8, U8
-from lanewise.kernels.softmax import STEPS
 from lanewise.ops.casts import Dequantize, Quantize
-from lanewise.ops.softmax import QuantizedSoftmax, Softmax
+from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
 from lanewise.passes.algebra import between, expand, number
 from lanewise.passes.rewriting import Rewriter, rewrite
 

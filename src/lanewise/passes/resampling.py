@@ -10,13 +10,13 @@ import numpy as np
 
 from lanewise.graph import Dim, Graph, Node, Tensor
 from lanewise.graph.dims import bounds, is_fixed, typical
-from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import add
 from lanewise.ops.convolution import Conv
 from lanewise.ops.movement import Concat
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.resize import Resize
+from lanewise.ops.windows import Window
 from lanewise.passes.layers import has_constant_weights, parameters
 from lanewise.passes.rewriting import Rewriter, rewrite
 

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
+from lanewise.cpu.lowering import CPU
+from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.lang.host import REFERENCE
 from lanewise.native import code
 from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
-from lanewise.ops.lowering import is_compiled
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.program import Program
 from lanewise.runtime.stages import HostStage, NativeStage, Stage
-from lanewise.runtime.tables import plan
 
 
 def is_all_native(graph: Graph, machine: Machine) -> bool:
@@ -59,7 +59,7 @@ def _with_compiled_bodies(node: Node, machine: Machine) -> Node:
 
 
 def _is_native(node: Node) -> bool:
-    return not node.unknowns and is_compiled(node.op, node.inputs, node.outputs)
+    return not node.unknowns and CPU.has_kernel(node)
 
 
 def _levels(graph: Graph) -> list[list[Node]]:

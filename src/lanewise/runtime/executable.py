@@ -31,11 +31,12 @@ class Executable:
     @no_fork()
     def __init__(self, graph: Graph, machine: Machine) -> None:
         # One that comes from the cache is not made here, and so never imports the compiler.
+        from lanewise.cpu.lowering import CPU
         from lanewise.passes.pipeline import optimise
         from lanewise.runtime.cutting import cut, is_all_native, native_stage
 
         if machine.target != REFERENCE:
-            graph = optimise(graph)
+            graph = optimise(graph, CPU)
         self.initial_states = tuple(state.initial for state in graph.states)
         self._inputs = (*graph.inputs, *(state.before for state in graph.states))
         self._whole = native_stage(graph, machine) if is_all_native(graph, machine) else None

@@ -1,15 +1,9 @@
-"""A step of a plan, and what `inspect` and `profile` say of it."""
+"""What `inspect` and `profile` say of a step."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
-
-from lanewise.graph import Dim
-from lanewise.lang import Launch
-
-if TYPE_CHECKING:  # A cached model runs without the operators.
-    from lanewise.ops.lowering import Label
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -31,15 +25,3 @@ class StepInfo:
     bytes: Any
     #: Filled in by a profile.
     seconds: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    launch: Launch
-    items: Dim
-    cycles: Dim
-    fails: str
-    jumps: Label | None
-    info: StepInfo
-    #: A share of fewer items than this wastes much of its time on starting.
-    grain: int = 1

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from lanewise.cpu.costs import Costs, Cpu
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.choice import candidates, choose
 from lanewise.cpu.product.layer import Layer
 from lanewise.graph import View
 from lanewise.graph.dims import symbol
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang.host import find_target
+from lanewise.ops.windows import Window
 from tests.support import noise
 
 CPUS = [Cpu.of(find_target(f"simulated-{name}")) for name in ("avx512", "neon")]

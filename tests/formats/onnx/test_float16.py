@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.cpu.lowering import CPU
 from lanewise.formats.onnx.reader import read_onnx
 from lanewise.graph import Tensor
 from lanewise.passes.pipeline import optimise
@@ -61,7 +62,7 @@ def test_weights_and_tables_stay_narrow():
     text = """g (int64[n] at) => (float16[n, 30] y) {
         x = Gather(table, at) r = Relu(x) y = Gemm<transB=1>(r, weights) }"""
     data, at = from_text(text, table=table, weights=weights), np.int64([3, 49, 0, 7, 7])
-    graph = optimise(read_onnx(data).graph([Tensor(at.shape, at.dtype)]))
+    graph = optimise(read_onnx(data).graph([Tensor(at.shape, at.dtype)]), CPU)
     constants = [x for node in graph.nodes for x in node.inputs if x.data is not None]
     assert [x.dtype for x in constants if x.size > 100] == [H, H]
     expected = np.maximum(table[at], 0).astype(float) @ weights.T

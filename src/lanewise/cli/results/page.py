@@ -17,7 +17,7 @@ from lanewise.cli.results.steps import (
     timing_cells,
 )
 from lanewise.cli.terminal import amount, counted, duration, figure, shape_text
-from lanewise.runtime.limits import Limits
+from lanewise.cpu.roofline import Limits
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _OTHERS = "#999999"

@@ -9,20 +9,20 @@ from lanewise.cpu.depthwise import tiles
 from lanewise.cpu.depthwise.interleaved_kernel import Folding, convolve_channels
 from lanewise.cpu.depthwise.packing import depthwise_weights, in_paired_order, paired_weights
 from lanewise.cpu.depthwise.paired_kernel import STORED, convolve_pairs, paired_tile
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.lowering import Windows, patch_buffer, zero_point_of
 from lanewise.graph import NDArray, View
 from lanewise.graph.dims import ceil_div, is_fixed, product, round_up
 from lanewise.graph.tensor import I32
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang.dots import INT16, UINT8_IN_PAIRS, byte_dot
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 #: The kernel that takes pairs has code for each tap.
 _MOST_PAIRED_TAPS = 49
 
 
-def run_depthwise(
+def run_int8_depthwise(
     plan: Plan, x: View, zero: View, filters: NDArray, out: Output[View], windows: Windows
 ) -> None:
     """As `run_convolution`, for filters of (channel, height, width) and one zero point an image."""

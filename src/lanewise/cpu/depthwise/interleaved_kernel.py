@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lanewise.cpu.accumulators import Accumulators
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.patches import extent, pixel_spans, vector_starts
 from lanewise.cpu.product.int8.sums import ZeroPoint, as_inputs, store_sums
 from lanewise.cpu.product.int8.tiles import Patch
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I16, I32
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import (
     Array,
     Lanes,
@@ -35,6 +34,7 @@ from lanewise.lang import (
 )  # fmt: skip
 from lanewise.lang.dots import Dot
 from lanewise.lang.shuffles import interleave
+from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)

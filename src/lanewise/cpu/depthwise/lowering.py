@@ -1,14 +1,15 @@
 """Lowers depthwise convolutions."""
 
-from lanewise.cpu.channel_blocks import Passes
+from lanewise.cpu.blocks import Passes
 from lanewise.cpu.depthwise.kernel import depthwise
 from lanewise.cpu.depthwise.tiles import depthwise_tile
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
+from lanewise.cpu.strips import strip_count
 from lanewise.cpu.tiles import Tile
 from lanewise.graph import View
 from lanewise.graph.dims import product, typical
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window, strip_count
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 
 def run_depthwise(

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.patches import extent, gather, pixel_spans, vector_starts
 from lanewise.cpu.product.int8.sums import ZeroPoint, store_sums
 from lanewise.cpu.product.int8.tiles import Patch
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import Array, Lanes, Vec, Work, kernel, loop, target, vectors
 from lanewise.lang.control import settled
 from lanewise.lang.dots import INT16, UINT8, in_plain_order, paired_int16
+from lanewise.ops.windows import Window
 
 #: The dot product whose inputs the buffer holds.
 STORED = UINT8

@@ -7,9 +7,9 @@ from lanewise.cpu.product.int8.tiles import Patch, segment, spare_registers
 from lanewise.cpu.tiles import Tile, even_size
 from lanewise.graph import Dim
 from lanewise.graph.dims import ceil_div, round_up, typical
-from lanewise.kernels.windows import Window
 from lanewise.lang import Target
 from lanewise.lang.dots import Dot
+from lanewise.ops.windows import Window
 
 
 def depthwise_tile(pixels: Dim, channels: Dim, taps: int, target: Target) -> Tile:

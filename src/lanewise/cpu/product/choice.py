@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from lanewise.cpu.costs import Cpu
+from lanewise.cpu.lowering import Plan
 from lanewise.cpu.product.direct.lowering import direct
 from lanewise.cpu.product.int8.lowering import int8_direct
 from lanewise.cpu.product.layer import Algorithm, Layer
 from lanewise.cpu.product.sparse.lowering import sparse
 from lanewise.cpu.product.winograd.lowering import minimal_filtering
-from lanewise.ops.lowering import Plan
 
 _FAMILIES: tuple[Callable[[Layer, Cpu], Algorithm | None], ...] = (
     direct,

@@ -1,12 +1,85 @@
 """Lowers float convolutions and matrix products to layers."""
 
+from collections.abc import Sequence
+
+from lanewise.cpu.depthwise.lowering import run_depthwise
+from lanewise.cpu.elementwise.maps import as_float32
+from lanewise.cpu.lowering import CPU, Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.choice import run_product
+from lanewise.cpu.product.gemv.lowering import run_gemv
 from lanewise.cpu.product.layer import Layer
-from lanewise.graph import View
+from lanewise.cpu.product.winograd.schemes import may_suit
+from lanewise.graph import Dim, Tensor, View
 from lanewise.graph.dims import is_fixed, product
-from lanewise.kernels.output import Output
 from lanewise.lang.dots import FLOAT32, Dot
-from lanewise.ops.lowering import Plan
+from lanewise.ops.convolution import Conv
+from lanewise.ops.matmul import MatMul
+from lanewise.ops.windows import Window
+
+#: For so few rows, packing a matrix that is not constant would take longer than the product.
+_FEW_ROWS = 3
+
+
+def _row_windows(op: Conv, *inputs: Tensor) -> Sequence[Window | None] | None:
+    filters = inputs[1].shape
+    if op.groups == 1 and may_suit(op.windows, filters[-1], filters[0]):
+        return None
+    is_one_step = op.groups == 1 or (filters[0], filters[-1]) == (op.groups, 1)
+    return [op.windows[0], None, None][: len(inputs)] if is_one_step else None
+
+
+@CPU.lowers(
+    Conv,
+    takes_epilogue=True,
+    takes_short_operands=lambda op: op.groups == 1,
+    row_windows=_row_windows,
+)
+def lower_conv(
+    op: Conv, plan: Plan, x: View, filters: View, bias: View | None = None, *, out: Output[View]
+) -> None:
+    x, weights = plan.dense(x, rows_only=True), filters.move_axis(0, -1)
+    if op.groups == 1 and all(window == Window(1) for window in op.windows):
+        x, out = in_few_rows(x, out, plan)
+        for _ in op.windows:
+            weights = weights.pick(0, 0)
+        weights = with_leading_axes(weights, x.rank - 1)
+        run_product(plan, Layer(x, weights, bias, out))
+    elif op.groups == 1:
+        run_product(plan, Layer(x, with_leading_axes(weights, 1), bias, out, op.windows))
+    elif filters.shape[-1] == 1:
+        x = repeat_channels(plan, x, out.shape[-1] // op.groups)
+        run_depthwise(plan, x, weights.pick(-2, 0), bias, out, op.windows)
+    else:
+
+        def by_group(view: View) -> View:
+            parts = view.split_last(op.groups, view.shape[-1] // op.groups)
+            return parts.move_axis(-2, 0)
+
+        bias = bias and by_group(bias).insert_axis(1)
+        weights = by_group(weights).insert_axis(1)
+        run_product(plan, Layer(by_group(x), weights, bias, out.each(by_group), op.windows))
+
+
+def repeat_channels(plan: Plan, x: View, times: Dim) -> View:
+    """Each channel `times` in a row, which makes a depth multiplier plain depthwise."""
+    if times == 1:
+        return x
+    repeated = plan.dense(x.insert_axis(x.rank).broadcast_to((*x.shape, times)))
+    merged = repeated.reshape((*x.shape[:-1], x.shape[-1] * times))
+    assert merged is not None
+    return merged
+
+
+@CPU.lowers(MatMul, takes_epilogue=True)
+def lower_matmul(
+    op: MatMul, plan: Plan, a: View, b: View, bias: View | None = None, *, out: Output[View]
+) -> None:
+    for has_few_rows in plan.by_size(a.shape[-2], _FEW_ROWS) if b.data is None else [False]:
+        if has_few_rows:
+            run_gemv(plan, b.move_axis(-1, -2).insert_axis(b.rank - 2), a, bias, out)
+        else:  # Each number of `a` is loaded once for each block of columns, so widen it first.
+            run_matrices(plan, as_float32(plan, a), b, bias, out)
 
 
 def run_matrices(

@@ -1,22 +1,104 @@
 """Lowers 8-bit convolutions and matrix products to layers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lanewise.cpu.depthwise.int8_lowering import run_int8_depthwise
+from lanewise.cpu.elementwise.maps import run_map
+from lanewise.cpu.lowering import CPU, Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.choice import run_product
-from lanewise.cpu.product.floats import run_matrices
+from lanewise.cpu.product.floats import repeat_channels, run_matrices
 from lanewise.cpu.product.int8.lowering import ONE_PIXEL, Windows
+from lanewise.cpu.product.int8.packing import less_zero_point
 from lanewise.cpu.product.layer import Layer
-from lanewise.graph import NDArray, View
+from lanewise.graph import NDArray, Tensor, View
+from lanewise.graph.backend import Tensors, always
 from lanewise.graph.dims import is_fixed, product
 from lanewise.graph.tensor import I32
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import Vec, convert
 from lanewise.lang.dots import INT16
-from lanewise.ops.lowering import Plan
-from lanewise.ops.mapping import run_map
+from lanewise.ops.integer_products import IntegerConv, IntegerMatMul
+from lanewise.ops.windows import Window
+
+#: Each group is a step of its own.
+_MOST_GROUPS = 256
+#: The kernels copy the inputs under a window, and count them in 32 bits.
+_LARGEST_WINDOW = 1 << 22
+
+
+@CPU.lowers(IntegerMatMul, when=always, takes_epilogue=True)
+def lower_integer_matmul(
+    op: IntegerMatMul,
+    plan: Plan,
+    a: View,
+    b: View,
+    a_zero: View,
+    b_zero: View,
+    *,
+    out: Output[View],
+) -> None:
+    if b.data is None or b_zero.data is None or b.size == 0 or product(b.shape[:-2]) != 1:
+        run_matmul(plan, (a, a_zero), (b, b_zero), out)
+        return
+    depth, columns = b.shape[-2:]
+    filters = _weights(b, b_zero).reshape(1, 1, int(depth), int(columns)).transpose(3, 0, 1, 2)
+    out = out.each(lambda view: view.insert_axis(view.rank - 2))
+    a, zero = (
+        view.insert_axis(view.rank - 2).broadcast_to((*out.shape[:-1], view.shape[-1]))
+        for view in (a, a_zero.broadcast_to((*a.shape[:-1], 1)))
+    )
+    run_convolution(plan, a, zero.pick(-1, 0), filters, out, ONE_PIXEL)
+
+
+def has_integer_kernel(op: IntegerConv, inputs: Tensors, outputs: Tensors) -> bool:
+    x, filters = inputs[:2]
+    if len(op.windows) > 2 or not is_fixed(x.shape[-1:]):
+        return False
+    reach = product(window.extent + window.stride for window in op.windows) * x.shape[-1]
+    has_few_steps = filters.shape[-1] == 1 or op.groups <= _MOST_GROUPS
+    return _are_constant_weights(inputs) and has_few_steps and reach <= _LARGEST_WINDOW
+
+
+@CPU.lowers(IntegerConv, when=has_integer_kernel, takes_epilogue=True)
+def lower_integer_conv(
+    op: IntegerConv,
+    plan: Plan,
+    x: View,
+    filters: View,
+    zero: View,
+    their_zero: View,
+    *,
+    out: Output[View],
+) -> None:
+    weights, windows = _weights(filters, their_zero), (op.windows[0], op.windows[-1])
+    zero = zero.broadcast_to((x.shape[0], *[1] * (x.rank - 1))).pick(-1, 0)
+    if len(op.windows) == 1:
+        x, zero, weights = x.insert_axis(1), zero.insert_axis(1), weights[:, None]
+        out, windows = out.each(lambda view: view.insert_axis(1)), (Window(1), windows[1])
+    inputs, outputs = weights.shape[-1], len(weights) // op.groups
+    if inputs == 1 and op.groups > 1:
+        x = repeat_channels(plan, x, outputs)
+        run_int8_depthwise(plan, x, zero, weights[..., 0], out, windows)
+        return
+    for group, own in enumerate(np.split(weights, op.groups)):
+        parts = [view.slice(-1, group * outputs, outputs) for view in out.parts]
+        channels = x.slice(-1, group * inputs, inputs)
+        run_convolution(plan, channels, zero, own, out.with_parts(parts), windows)
+
+
+def _are_constant_weights(inputs: Sequence[Tensor]) -> bool:
+    _, weights, _, zero_point = inputs
+    return weights.data is not None and zero_point.data is not None and weights.size != 0
+
+
+def _weights(weights: View, zero_point: View) -> NDArray:
+    values, zero = weights.data, zero_point.data
+    assert values is not None
+    assert zero is not None
+    return less_zero_point(values, zero)
 
 
 def run_convolution(

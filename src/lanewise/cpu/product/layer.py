@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
 from lanewise.graph import NDArray, View
 from lanewise.graph.dims import fixed, product
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang.dots import FLOAT32, Dot
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)

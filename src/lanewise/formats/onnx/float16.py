@@ -14,10 +14,10 @@ from lanewise.ops.casts import Cast, Dequantize, Widened, cast
 from lanewise.ops.control import ControlFlow
 from lanewise.ops.convolution import Conv
 from lanewise.ops.indexing import Indexing
-from lanewise.ops.lowering import Native
+from lanewise.ops.long_tail import OnNumpy
+from lanewise.ops.low_bit_matmul import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement
-from lanewise.ops.narrow_matmul import NarrowMatMul
 from lanewise.ops.transposed_convolution import ConvTranspose
 
 
@@ -48,7 +48,7 @@ class WideningBuilder(Builder):
         return tuple(x if names_its_type or x.dtype != F32 else self._narrow(x) for x in results)
 
     def _widens(self, op: Op, tensors: list[Tensor]) -> bool:
-        if not isinstance(op, Native) or isinstance(op, ControlFlow | Dequantize):
+        if isinstance(op, ControlFlow | Dequantize | OnNumpy):
             return False
         if isinstance(op, Movement | Indexing) and not self._unrounded.keys() & tensors:
             return False  # Weights and tables are best moved while they are small.
@@ -59,7 +59,7 @@ class WideningBuilder(Builder):
             return x
         if x in self._unrounded:
             return self._unrounded[x]
-        if position > 0 and isinstance(op, NarrowMatMul):
+        if position > 0 and isinstance(op, LowBitMatMul):
             return x
         if position == 1 and isinstance(op, Conv | ConvTranspose | MatMul):
             return super().apply_all(Widened(), x)[0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.graph import Graph, NDArray, Node, Op, Tensor, constant
+from lanewise.graph.backend import Backend
 from lanewise.graph.dims import product, symbols_in
 from lanewise.graph.tensor import F32, I8, I32, U8
 from lanewise.ops.arithmetic import add, multiply
@@ -14,7 +15,6 @@ from lanewise.ops.casts import Dequantize, cast
 from lanewise.ops.convolution import Conv
 from lanewise.ops.dynamic_quantization import Quantized
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose, IntegerMatMul
-from lanewise.ops.lowering import is_compiled
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from lanewise.ops.transposed_convolution import ConvTranspose
@@ -34,11 +34,11 @@ class _Weights(NamedTuple):
     zero_point: NDArray
 
 
-def find_integer_products(graph: Graph) -> Graph:
+def find_integer_products(graph: Graph, backend: Backend) -> Graph:
     def rule(b: Rewriter, node: Node) -> Tensor | None:
         is_product = isinstance(node.op, Conv | ConvTranspose | MatMul)
         x = _quantized(b, node.inputs[0]) if is_product else None
-        return x and _product(b, node, x)
+        return x and _product(b, node, x, backend)
 
     return rewrite(graph, rule)
 
@@ -78,7 +78,7 @@ def _along(values: NDArray, axis: int) -> NDArray | None:
     return kept if (values == kept).all() else None
 
 
-def _product(b: Rewriter, node: Node, x: Quantized) -> Tensor | None:
+def _product(b: Rewriter, node: Node, x: Quantized, backend: Backend) -> Tensor | None:
     weights = _weights(b, node.inputs[1])
     is_batch = isinstance(node.op, MatMul) and product(node.inputs[1].shape[:-2]) != 1
     if weights is None or is_batch:
@@ -97,7 +97,7 @@ def _product(b: Rewriter, node: Node, x: Quantized) -> Tensor | None:
     elif isinstance(node.op, ConvTranspose):
         op = IntegerConvTranspose(node.op.windows, node.op.groups)
     operands = (x.values, constant(weights.values), x.zero_point, constant(zero_point))
-    if not is_compiled(op, operands, node.outputs):
+    if not backend.has_kernel(Node(op, operands, node.outputs)):
         return None
     y = cast(b, b.apply(op, *operands), F32)
     scale = scale.reshape(-1)

@@ -7,10 +7,9 @@ import numpy as np
 from lanewise.graph import Graph, NDArray, Node, Tensor
 from lanewise.graph.nodes import run_reference
 from lanewise.graph.tensor import I8, U8
-from lanewise.kernels.bytewise import TABLE
 from lanewise.ops.casts import Dequantize, Quantize
 from lanewise.ops.elementwise import Elementwise
-from lanewise.ops.requantization import LookUp
+from lanewise.ops.requantization import TABLE, LookUp
 from lanewise.passes.integers.requantization import CLAMPS, known
 from lanewise.passes.rewriting import Rewriter, rewrite
 

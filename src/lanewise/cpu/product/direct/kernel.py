@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from lanewise.cpu.accumulators import Accumulators
-from lanewise.cpu.channel_blocks import Passes, blocks_of
+from lanewise.cpu.blocks import Passes, blocks_of
+from lanewise.cpu.output import Output
+from lanewise.cpu.strips import Strip, rows_inside, strips_of
 from lanewise.cpu.tiles import Tile
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import U8
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Strip, Window, rows_inside, strips_of
 from lanewise.lang import (
     Array,
     IndexVar,
@@ -36,6 +36,7 @@ from lanewise.lang.index import as_condition
 from lanewise.lang.lanes import count_of
 from lanewise.lang.shuffles import deinterleave
 from lanewise.lang.targets import CACHE_LINE
+from lanewise.ops.windows import Window
 
 #: A loop of up to this many steps is unrolled.
 _FEW_STEPS = 4

@@ -4,21 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lanewise.cpu.channel_blocks import Passes
+from lanewise.cpu.blocks import Passes
 from lanewise.cpu.costs import Cpu
+from lanewise.cpu.elementwise.lowering import lower_movement
+from lanewise.cpu.elementwise.maps import copy
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.kernel import convolve
 from lanewise.cpu.product.direct.tiles import FOLDS, Product, register_tile
 from lanewise.cpu.product.layer import Layer
+from lanewise.cpu.strips import plain_strips, strip_count
 from lanewise.cpu.tiles import Tile, even_size
 from lanewise.graph import Dim, NDArray, View
 from lanewise.graph.dims import bounds, ceil_div, product, typical
 from lanewise.graph.tensor import F16, F32
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window, plain_strips, strip_count
 from lanewise.lang import Launch, Target
-from lanewise.ops.lowering import Plan
-from lanewise.ops.mapping import copy
 from lanewise.ops.movement import Pad
+from lanewise.ops.windows import Window
 
 #: Over this few strips, the first reading of the weights from far memory is much of the time.
 _FEW_STRIPS = 40
@@ -68,7 +70,7 @@ def _padded_across(
         (*x.shape[:-2], last.before + x.shape[-2] + last.after, x.shape[-1]), x.dtype
     )
     widths = (*[(0, 0)] * (x.rank - 2), (last.before, last.after), (0, 0))
-    Pad(widths).lower(plan, x, out=Output(padded))
+    lower_movement(Pad(widths), plan, x, out=Output(padded))
     return padded, (*others, replace(last, before=0, after=0))
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.costs import IN_FLIGHT
+from lanewise.cpu.output import Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32
-from lanewise.kernels.output import Output
 from lanewise.lang import (
     Array,
     IndexVar,

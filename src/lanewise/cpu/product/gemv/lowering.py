@@ -1,11 +1,11 @@
 """Lowers the product of a matrix that is not packed with a vector."""
 
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.gemv.kernel import STREAMS, gemv_by_columns, gemv_by_rows
 from lanewise.graph import View
 from lanewise.graph.dims import ceil_div, product, round_up, typical
-from lanewise.kernels.output import Output
 from lanewise.lang.dots import FLOAT32, Dot
-from lanewise.ops.lowering import Plan
 
 #: Elements of a matrix with dense rows in one item of work.
 _ITEM = 1 << 14

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
+from lanewise.cpu.output import Memory, Output
 from lanewise.cpu.product.int8.patches import extent, gather, pixel_spans, vector_starts
 from lanewise.cpu.product.int8.sums import ZeroPoint, store_sums
 from lanewise.cpu.product.int8.tiles import Patch, ProductTile, Scheme
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I32, U8
-from lanewise.kernels.output import Memory, Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import (
     Array,
     IndexVar,
@@ -39,6 +38,7 @@ from lanewise.lang import (
 from lanewise.lang.control import settled
 from lanewise.lang.dots import PICKED_FROM, add_halves, half_sums, pick_inputs
 from lanewise.lang.targets import CACHE_LINE
+from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)

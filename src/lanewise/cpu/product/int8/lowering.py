@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lanewise.cpu.costs import Cpu
+from lanewise.cpu.lowering import Plan
 from lanewise.cpu.product.int8 import tiles
 from lanewise.cpu.product.int8.kernel import convolve_integers
 from lanewise.cpu.product.int8.packing import StepList
@@ -15,11 +16,10 @@ from lanewise.cpu.product.layer import Layer
 from lanewise.graph import Dim, NDArray, View
 from lanewise.graph.dims import ceil_div, product, round_up, typical
 from lanewise.graph.tensor import I32, I64
-from lanewise.kernels.windows import Window
 from lanewise.lang import Target
 from lanewise.lang.dots import PICKED_FROM, UINT8_IN_PAIRS, Dot
 from lanewise.lang.targets import CACHE_LINE
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 Windows = tuple[Window, Window]
 ONE_PIXEL: Windows = (Window(1), Window(1))

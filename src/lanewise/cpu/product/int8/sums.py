@@ -6,9 +6,9 @@ from typing import Generic
 
 import numpy as np
 
+from lanewise.cpu.output import Memory, Output
 from lanewise.graph import DType
 from lanewise.graph.tensor import I32
-from lanewise.kernels.output import Memory, Output
 from lanewise.lang import Array, Lanes, Size, Vec, convert, target
 from lanewise.lang.dots import INT16, Dot
 from lanewise.lang.shuffles import join

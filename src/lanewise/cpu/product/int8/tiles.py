@@ -9,9 +9,9 @@ from lanewise.cpu.costs import IN_FLIGHT, LATENCY, PIPES, Cpu
 from lanewise.cpu.tiles import even_size
 from lanewise.graph import Dim
 from lanewise.graph.dims import ceil_div, round_up, typical
-from lanewise.kernels.windows import Window
 from lanewise.lang import Target
 from lanewise.lang.dots import INT16, UINT8_IN_PAIRS, Dot, byte_dot
+from lanewise.ops.windows import Window
 
 _MOST_PIXELS = 12
 #: The vectors of a tile pick the same inputs. For more than this, no order may suit them all.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
-from lanewise.cpu.channel_blocks import blocks_of
+from lanewise.cpu.blocks import blocks_of
+from lanewise.cpu.output import Memory, Output
 from lanewise.cpu.product.direct.kernel import add_products, store_tile
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32, I32
-from lanewise.kernels.output import Memory, Output
 from lanewise.lang import (
     Array,
     Callee,
@@ -33,6 +33,8 @@ class LowBitWeights(Generic[Memory]):
     """In panels of columns. Each group of a column's weights has a scale and a zero point."""
 
     bits: int
+    #: Whether each zero point times its scale is exact, so that one multiply-add makes a weight.
+    has_exact_offsets: bool
     #: (panel, group, word, column) of uint32, with the first weight in the lowest bits.
     words: Memory
     #: Both (panel, group, column).
@@ -53,13 +55,16 @@ class LowBitWeights(Generic[Memory]):
         columns, in_word = cut(0, self.width)[:count], 32 // self.bits
         for group in loop(groups):
             scales = [self.scales[panel, group, lanes] for lanes in columns]
-            zeros = (convert(self.zero_points[panel, group, lanes], F32) for lanes in columns)
+            zeros = [convert(self.zero_points[panel, group, lanes], F32) for lanes in columns]
             offsets = [-zero * scale for zero, scale in zip(zeros, scales, strict=True)]
             for at in loop(length):
                 words = [self.words[panel, group, at, lanes] for lanes in columns]
                 for field in range(in_word):
                     steps = [self._field(word, field) for word in words]
-                    row = list(map(fma, steps, scales, offsets))
+                    if self.has_exact_offsets:
+                        row = list(map(fma, steps, scales, offsets))
+                    else:
+                        row = [(q - z) * s for q, z, s in zip(steps, zeros, scales, strict=True)]
                     yield (group * length + at) * in_word + field, row
 
     def _field(self, word: Vec, number: int) -> Vec:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
+from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
-from lanewise.kernels.output import Memory, Output
 from lanewise.lang import (
     Array,
     Lanes,

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise.cpu.costs import IN_FLIGHT, Costs, Cpu
+from lanewise.cpu.lowering import Plan
 from lanewise.cpu.product.layer import Layer
 from lanewise.cpu.product.sparse.kernel import SparseWeights, sparse_product
 from lanewise.cpu.tiles import even_size
 from lanewise.graph import Dim, NDArray, View
 from lanewise.graph.dims import ceil_div, product, round_up, typical
 from lanewise.graph.tensor import F32, I32, U16
-from lanewise.kernels.windows import Window
 from lanewise.lang import Target
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 #: With fewer strips than this, threads also share out the channels.
 _FEW_STRIPS = 8

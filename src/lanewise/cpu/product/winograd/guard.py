@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from lanewise.cpu.lowering import Plan
 from lanewise.cpu.product.direct.lowering import packed
 from lanewise.cpu.product.layer import Layer
 from lanewise.cpu.product.winograd.guard_kernel import LARGEST, WIDEST_SPREAD, sum_uneven_patches
@@ -17,9 +18,8 @@ from lanewise.cpu.tiles import Tile
 from lanewise.graph import Dim, NDArray, View
 from lanewise.graph.dims import bounds, product
 from lanewise.graph.tensor import F32
-from lanewise.kernels.windows import Window
 from lanewise.lang import Launch
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 #: Weights of so few bits, as in a box or a binomial filter, are chosen for their exact sums.
 _FEW_BITS = 8

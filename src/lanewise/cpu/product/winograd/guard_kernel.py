@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 from lanewise.cpu.accumulators import Accumulators
-from lanewise.cpu.channel_blocks import blocks_of
+from lanewise.cpu.blocks import blocks_of
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.kernel import add_products, start_sums
 from lanewise.cpu.product.winograd.kernel import Axes, pixel_or_padding
 from lanewise.cpu.tiles import Tile, even_size
 from lanewise.graph.dims import ceil_div
-from lanewise.kernels.output import Output
 from lanewise.lang import (
     Array,
     Running,

@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.winograd.transforms import MinimalFilter
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I16
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import (
     Array,
     Callee,
@@ -32,6 +31,7 @@ from lanewise.lang import (
     unravel,
     when,
 )  # fmt: skip
+from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lanewise.cpu.costs import Cpu
+from lanewise.cpu.lowering import Plan
+from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.lowering import product_step
 from lanewise.cpu.product.layer import Layer
 from lanewise.cpu.product.winograd.guard import channel_shares, guard_stage
@@ -21,11 +23,9 @@ from lanewise.cpu.product.winograd.schemes import Scheme, all_schemes, may_suit,
 from lanewise.graph import Buffer, Dim, DType, NDArray, View
 from lanewise.graph.dims import ceil_div, product, round_up
 from lanewise.graph.tensor import F32, F64, I16, I32
-from lanewise.kernels.output import Output
-from lanewise.kernels.windows import Window
 from lanewise.lang import Launch
 from lanewise.lang.dots import FLOAT32, INT16, Dot
-from lanewise.ops.lowering import Plan
+from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)

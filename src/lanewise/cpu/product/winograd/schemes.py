@@ -10,8 +10,8 @@ from lanewise.cpu.product.winograd.kernel import Axes, Axis
 from lanewise.cpu.product.winograd.transforms import MinimalFilter
 from lanewise.graph import Dim, Shape
 from lanewise.graph.dims import ceil_div, product, round_up, typical
-from lanewise.kernels.windows import Window
 from lanewise.lang.dots import Dot
+from lanewise.ops.windows import Window
 
 #: Rounding errors grow with the product of the two axes' sizes. This keeps them near 1e-5.
 _MOST_POINTS = 36

@@ -12,7 +12,6 @@ from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, DType, Operand, Tensor, constant
 from lanewise.graph.dims import larger
 from lanewise.graph.tensor import BOOL, I64
-from lanewise.kernels.attention import Zeros
 from lanewise.ops.activations import tanh
 from lanewise.ops.arithmetic import (
     Where,
@@ -26,7 +25,7 @@ from lanewise.ops.arithmetic import (
     multiply,
     subtract,
 )
-from lanewise.ops.attention import Attention
+from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul

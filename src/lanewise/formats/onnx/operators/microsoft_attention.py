@@ -29,8 +29,6 @@ from lanewise.formats.onnx.signatures import (
 from lanewise.graph import Builder, Dim, Tensor, constant
 from lanewise.graph.dims import larger
 from lanewise.graph.tensor import F32, I64
-from lanewise.kernels.attention import Zeros
-from lanewise.kernels.softmax import LOWEST
 from lanewise.ops.arithmetic import (
     Where,
     add,
@@ -43,7 +41,7 @@ from lanewise.ops.arithmetic import (
     maximum,
     subtract,
 )
-from lanewise.ops.attention import Attention
+from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import ScatterElements
 from lanewise.ops.movement import Pad
@@ -56,6 +54,7 @@ from lanewise.ops.shapes import (
     squeeze,
     stack,
 )
+from lanewise.ops.softmax import LOWEST
 
 
 @dataclass(frozen=True)

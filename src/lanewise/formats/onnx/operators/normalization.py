@@ -10,7 +10,6 @@ from lanewise.formats.onnx.signatures import Ints, translates, wants
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, DType, Tensor, constant
 from lanewise.graph.tensor import F32
-from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import Where, add, divide, equal, multiply, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.elementary import raise_to, rsqrt, sqrt, square
@@ -19,6 +18,7 @@ from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import reduce
 from lanewise.ops.rounding import absolute
 from lanewise.ops.shapes import broadcast_to, reshape, resolve_axis, tile
+from lanewise.ops.windows import Window
 
 
 def _moments(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -13,11 +13,10 @@ from lanewise.graph import Builder, Dim, NDArray, Tensor
 from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import bounds, ceil_div, larger, product, smaller
 from lanewise.graph.tensor import I64
-from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import multiply
 from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.pooling import AveragePool, MaxPool
-from lanewise.ops.windowed import taps_of
+from lanewise.ops.windows import Window, taps_of
 
 
 def _covering(

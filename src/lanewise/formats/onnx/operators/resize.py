@@ -18,7 +18,6 @@ from lanewise.graph import Builder, Dim, NDArray, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import is_fixed, larger, scaled, smaller
 from lanewise.graph.tensor import BOOL, F32, F64, I64
-from lanewise.kernels.resize import FloatSampling, Sampling
 from lanewise.ops import rounding
 from lanewise.ops.arithmetic import Where, clip, multiply
 from lanewise.ops.casts import cast
@@ -26,6 +25,7 @@ from lanewise.ops.indexing import Gather
 from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.reduction import reduce
 from lanewise.ops.resize import Resize, simplest
+from lanewise.ops.resize_positions import FloatSampling, Sampling
 from lanewise.ops.shapes import expand_dims, reshape, squeeze
 
 _CROP, _SYMMETRIC = "tf_crop_and_resize", "half_pixel_symmetric"

@@ -8,12 +8,12 @@ from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.signatures import translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Tensor
-from lanewise.kernels.windows import Window
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.convolution import Conv
 from lanewise.ops.fourier import Fourier
 from lanewise.ops.indexing import Gather
 from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
+from lanewise.ops.windows import Window
 
 #: The waves take memory and time by the square of a frame's length.
 _LONGEST_FRAME = 4096

@@ -11,8 +11,6 @@ from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Op, Quant, Shape, Tensor
 from lanewise.graph.dims import fixed, larger
 from lanewise.graph.tensor import F32
-from lanewise.kernels.resize import FloatSampling, Sampling
-from lanewise.kernels.windows import Window
 from lanewise.ops import elementary, shapes
 from lanewise.ops.casts import cast, dequantize, quantize
 from lanewise.ops.convolution import Conv
@@ -20,7 +18,9 @@ from lanewise.ops.dynamic_quantization import through_bytes
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize, simplest
+from lanewise.ops.resize_positions import FloatSampling, Sampling
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 
 _BELOW_HALF = 0.5 - 2**-25
 

@@ -10,7 +10,6 @@ from lanewise.formats.tflite.operators.layers import convolve_transposed, pool_w
 from lanewise.graph import Dim, Tensor, constant
 from lanewise.graph.dims import larger
 from lanewise.graph.tensor import F32, I32
-from lanewise.kernels.windows import Window
 from lanewise.ops import shapes
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.casts import cast
@@ -20,6 +19,7 @@ from lanewise.ops.movement import Pad
 from lanewise.ops.pooling import MaxPool
 from lanewise.ops.reduction import ArgExtreme
 from lanewise.ops.rounding import floor_divide, remainder
+from lanewise.ops.windows import Window
 
 _POOL_OPTIONS = ("filter_width", "filter_height", "fused_activation_function")
 

@@ -4,13 +4,13 @@ from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated
 from lanewise.graph import Tensor
 from lanewise.graph.dims import product
-from lanewise.kernels.windows import Window
 from lanewise.ops import elementary, shapes
 from lanewise.ops.arithmetic import add, multiply, subtract
 from lanewise.ops.normalization import l2_norm
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, reduce
 from lanewise.ops.softmax import softmax
+from lanewise.ops.windows import Window
 
 _KINDS: dict[str, Kind] = {
     "MEAN": "mean",

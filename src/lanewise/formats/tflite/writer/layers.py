@@ -8,15 +8,14 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.formats.tflite.builtins import SAME, VALID
 from lanewise.formats.tflite.writer.sheet import Sheet, Writer, ints, like
 from lanewise.graph import Node, Quant, Tensor, constant
-from lanewise.kernels.resize import Sampling
-from lanewise.kernels.softmax import STEPS
-from lanewise.kernels.windows import Window
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool, Pool
 from lanewise.ops.resize import Resize
-from lanewise.ops.softmax import QuantizedSoftmax, Softmax
+from lanewise.ops.resize_positions import Sampling
+from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 
 
 def padding_of(windows: Sequence[Window], x: Tensor) -> int | None:

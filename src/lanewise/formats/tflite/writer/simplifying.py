@@ -12,8 +12,6 @@ from lanewise.formats.tflite.writer.layers import padding_of
 from lanewise.graph import Builder, DType, Graph, Node, Tensor, constant
 from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import BOOL, F16, F32, I32, I64
-from lanewise.kernels.softmax import STEPS
-from lanewise.kernels.windows import Window
 from lanewise.ops import shapes
 from lanewise.ops.arithmetic import Where, add, bitwise_not, less, multiply
 from lanewise.ops.attention import Attention
@@ -28,8 +26,9 @@ from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Reduce, identity, reduce
 from lanewise.ops.resize import Resize, nearest_indices
 from lanewise.ops.rounding import is_nan
-from lanewise.ops.softmax import QuantizedSoftmax, Softmax
+from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
 from lanewise.ops.transposed_convolution import ConvTranspose
+from lanewise.ops.windows import Window
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.rewriting import rewrite
 from lanewise.tracing.functions import inline

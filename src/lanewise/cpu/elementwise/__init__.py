@@ -1,0 +1,1 @@
+"""Maps: elementwise formulas and copies, for views of any strides."""

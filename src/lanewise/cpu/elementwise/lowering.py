@@ -1,0 +1,60 @@
+"""Lowers elementwise operators to maps or epilogues, and movement to copies."""
+
+from collections.abc import Sequence
+
+from lanewise.cpu.elementwise.maps import copy, run_map
+from lanewise.cpu.lowering import CPU, Plan
+from lanewise.cpu.output import Output
+from lanewise.graph import Tensor, View
+from lanewise.graph.backend import Tensors, always, on_numbers
+from lanewise.ops.elementwise import Elementwise
+from lanewise.ops.fused import Fused
+from lanewise.ops.movement import Movement, Pad, Reshape
+from lanewise.ops.windows import Window
+
+
+def _has_formula(op: Elementwise, inputs: Tensors, outputs: Tensors) -> bool:
+    return op.has_formula(inputs[0].dtype) and on_numbers(op, inputs, outputs)
+
+
+@CPU.lowers(Elementwise, when=_has_formula, takes_epilogue=True)
+def lower_elementwise(
+    op: Elementwise, plan: Plan, x: View, *others: View, out: Output[View]
+) -> None:
+    assert out.epilogue is None, "fusion joins elementwise steps into one formula"
+    operands = tuple(other.broadcast_to(out.shape) for other in others)
+    run_map(plan, x, Output(out.array, op, operands))
+
+
+def _fused_windows(op: Fused, *inputs: Tensor) -> Sequence[Window | None] | None:
+    own = CPU[op.op].row_windows(op.op, *inputs[: op.arity])
+    others = (Window(1) if x.rank == 4 and x.shape[1] != 1 else None for x in inputs[op.arity :])
+    return None if own is None else [*own, *others]
+
+
+@CPU.lowers(Fused, when=always, row_windows=_fused_windows)
+def lower_fused(op: Fused, plan: Plan, *inputs: View, out: Output[View]) -> None:
+    operands = []
+    for at, view in enumerate(inputs[op.arity :], op.arity):
+        last = view.shape[-1:] if at in op.short else out.shape[-1:]
+        operands.append(view.broadcast_to((*out.shape[:-1], *last)))
+    fused = Output(out.array, op.epilogue, tuple(operands))
+    CPU[op.op].lower(op.op, plan, *inputs[: op.arity], out=fused)
+
+
+def _is_copied(op: Movement, inputs: Tensors, outputs: Tensors) -> bool:
+    return outputs[0].dtype.kind in "biufc" and not (isinstance(op, Pad) and op.repeats(inputs[0]))
+
+
+@CPU.lowers(Movement, when=_is_copied)
+def lower_movement(op: Movement, plan: Plan, *inputs: View, out: Output[View]) -> None:
+    for source, destination in op.copies(out.array, *inputs):
+        copy(plan, source, destination)
+
+
+@CPU.lowers(Reshape, when=_is_copied)
+def lower_reshape(op: Reshape, plan: Plan, x: View, *, out: Output[View]) -> None:
+    if (destination := out.array.reshape(x.shape)) is not None:
+        copy(plan, x, destination)
+    else:
+        lower_movement(op, plan, x if op.alias(x) else plan.dense(x), out=out)

@@ -1,0 +1,1 @@
+"""Gathers and scatters, whose positions come from data."""

@@ -1,0 +1,1 @@
+"""The time loop of recurrent layers, and their cells."""

@@ -1,0 +1,1 @@
+"""Sums, extremes and their positions, and running sums."""

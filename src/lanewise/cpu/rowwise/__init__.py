@@ -1,0 +1,1 @@
+"""Softmax and the norms: kernels that reduce rows and then rewrite them."""

@@ -1,1 +1,0 @@
-"""The loops, written once for every instruction set."""
