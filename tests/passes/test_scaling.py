@@ -7,7 +7,7 @@ from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
-from lanewise.passes.hard_swish import find_hard_swish
+from lanewise.passes.patterns.hard_swish import find_hard_swish
 from lanewise.passes.scaling import fold_scales
 from tests.support import assert_close, graph_of
 

@@ -8,21 +8,21 @@ from lanewise.base.settings import dump
 from lanewise.graph import Graph
 from lanewise.graph.backend import Backend
 from lanewise.graph.text import as_text
-from lanewise.passes.attention import find_attention
 from lanewise.passes.bodies import optimise_bodies
 from lanewise.passes.flushing import flush_tiny_weights
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.fusion import fuse
-from lanewise.passes.gelu import find_gelu
-from lanewise.passes.hard_swish import find_hard_swish
 from lanewise.passes.integers.pipeline import compute_on_integers
 from lanewise.passes.layout import settle_layout
 from lanewise.passes.means import average_integers, find_global_means
-from lanewise.passes.mish import find_mish
-from lanewise.passes.norms import find_norms
 from lanewise.passes.padding import absorb_padding
+from lanewise.passes.patterns.attention import find_attention
+from lanewise.passes.patterns.gelu import find_gelu
+from lanewise.passes.patterns.hard_swish import find_hard_swish
+from lanewise.passes.patterns.mish import find_mish
+from lanewise.passes.patterns.norms import find_norms
+from lanewise.passes.patterns.quantized_softmax import find_quantized_softmax
 from lanewise.passes.pruning import prune_channels
-from lanewise.passes.quantized_softmax import find_quantized_softmax
 from lanewise.passes.resampling import convolve_fewer_pixels
 from lanewise.passes.scaling import fold_scales
 from lanewise.passes.slicing import slice_early

@@ -3,7 +3,7 @@ import pytest
 
 from lanewise.graph import Quant
 from lanewise.ops.casts import dequantize, quantize
-from lanewise.passes.quantized_softmax import find_quantized_softmax
+from lanewise.passes.patterns.quantized_softmax import find_quantized_softmax
 from tests.passes.spelling import Spelled, operators_after
 
 

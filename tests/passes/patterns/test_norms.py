@@ -1,6 +1,6 @@
 import pytest
 
-from lanewise.passes.norms import find_norms
+from lanewise.passes.patterns.norms import find_norms
 from tests.passes.spelling import normal, operators_after
 
 SCALE, SHIFT = normal(6, 6)

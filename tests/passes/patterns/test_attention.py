@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lanewise.passes.attention import find_attention
+from lanewise.passes.patterns.attention import find_attention
 from tests.passes.spelling import normal, operators_after
 
 LOWEST = float(np.finfo(np.float32).min)
