@@ -19,7 +19,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Builder, Graph, Tensor
 from lanewise.graph.dims import symbol

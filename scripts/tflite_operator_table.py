@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.assembler import Assembler
 from lanewise.formats.tflite.call import BUILTIN, CUSTOM

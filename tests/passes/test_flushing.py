@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.graph.interpreter import interpret
 from lanewise.ops.activations import relu
 from lanewise.ops.control import If

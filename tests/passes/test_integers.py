@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Quant, constant
 from lanewise.graph.interpreter import interpret

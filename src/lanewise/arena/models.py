@@ -10,7 +10,7 @@ from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
 from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.interpreter import interpret, run_node

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.lang.host import REFERENCE

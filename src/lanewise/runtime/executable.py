@@ -31,7 +31,7 @@ class Executable:
     @no_fork()
     def __init__(self, graph: Graph, machine: Machine) -> None:
         # One that comes from the cache is not made here, and so never imports the compiler.
-        from lanewise.cpu.lowering import CPU
+        from lanewise.cpu.families import CPU
         from lanewise.passes.pipeline import optimise
         from lanewise.runtime.cutting import cut, is_all_native, native_stage
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.cpu.lowering import CPU
+from lanewise.cpu.families import CPU
 from lanewise.formats.onnx.reader import read_onnx
 from lanewise.graph import Tensor
 from lanewise.passes.pipeline import optimise

@@ -8,7 +8,8 @@ import numpy as np
 from lanewise.base.trees import leaves
 from lanewise.cpu.costs import Cpu
 from lanewise.cpu.elementwise.maps import copy
-from lanewise.cpu.lowering import CPU, Label, Plan
+from lanewise.cpu.families import CPU
+from lanewise.cpu.lowering import Label, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.schedule.chains import Chain, find_chains
 from lanewise.cpu.schedule.steps import Step
