@@ -139,3 +139,7 @@ def test_shrink_of_integers():
 def test_without_a_limit_on_scores_a_box_of_minus_infinity_is_kept():
     boxes = np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
     check("NonMaxSuppression", boxes, Fed(np.float32([[[-INF, 0.5]]])), np.array([9]))
+
+
+def test_no_searches_of_an_empty_axis():
+    check("ArgMin", floats(0, 0, 2), axis=0, keepdims=0)

@@ -5,6 +5,8 @@ docs/onnx.md says what lanewise does in each case.
 
 _MAXIMA = {"GlobalMaxPool", "Hardmax", "MaxPool", "ReduceLogSumExp", "ReduceMax", "ReduceMin"}
 _SUMS = {"Einsum", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"}
+#: A file that has one of these is not run on empty inputs, which would end the process.
+CRASHING_IF_EMPTY = {"GRU", "GroupNormalization", "InstanceNormalization", "LSTM", "RNN", "Unique"}
 
 
 def reason_to_avoid(draft, operator, dtype, attributes):
@@ -29,8 +31,6 @@ def reason_to_avoid(draft, operator, dtype, attributes):
         return "it rounds large integers to floats on the way, and saturates"
     if not is_float and operator == "ReduceLogSumExp":
         return "it rounds each exponential to an integer"
-    if dtype == "float16" and operator == "InstanceNormalization":
-        return "it crashes on an empty image"
     if dtype == "float16" and operator == "MeanVarianceNormalization":
         return "its epsilon is zero in float16"
     is_dilated = max(attributes.get("dilations", [1])) > 1

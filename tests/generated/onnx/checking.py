@@ -10,6 +10,7 @@ import lanewise as lw
 from tests.formats.onnx.models import unoptimised_session
 from tests.generated.comparing import RuntimeRefusesError, assert_agrees, spread
 from tests.generated.onnx import branching, formulas, images, operators, sequences, shaping
+from tests.generated.onnx.avoided import CRASHING_IF_EMPTY
 from tests.generated.onnx.disturbing import disturbed
 from tests.generated.onnx.drafting import F16, F32, Draft, UnsuitableError
 from tests.generated.onnx.values import FINITE, NOT_FINITE
@@ -66,6 +67,8 @@ def case_of(seed):
 
 
 def _accepted_runs(model, all_feeds):
+    if any(node.op_type in CRASHING_IF_EMPTY for node in model.graph.node):
+        all_feeds = [feeds for feeds in all_feeds if all(x.size for x in feeds.values())]
     runs, session = [], None
     for feeds in all_feeds:
         try:

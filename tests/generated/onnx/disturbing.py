@@ -69,7 +69,19 @@ class _Disturber:
             after += self._error(node.output[at], y, self._floats[y], node.op_type in _APPROXIMATED)
         if node.op_type == "InstanceNormalization":
             after[:0] = self._cancellation(node, self._floats[y])
+        if results and node.op_type in ("Exp", "Softplus") and self._floats[y] == F32:
+            after += self._flushing(node.output[0], after[-1].output)
         return [*before, node, *after]
+
+    def _flushing(self, exact, names):
+        """lanewise's exponential gives zero where the runtime's is a subnormal number."""
+        y, names[0] = names[0], self._name()
+        tiny, is_normal, kept = self._name(), self._name(), self._name()
+        yield _constant(tiny, np.finfo(F32).tiny)
+        yield helper.make_node("Less", [exact, tiny], [is_lost := self._name()])
+        yield helper.make_node("Not", [is_lost], [is_normal])
+        yield helper.make_node("Cast", [is_normal], [kept], to=code_of(F32))
+        yield helper.make_node("Mul", [names[0], kept], [y])
 
     def _cancellation(self, node, dtype):
         """The runtime scales x and its mean apart, by up to 1 / √ε, and then subtracts them."""
@@ -101,10 +113,14 @@ class _Disturber:
         constants = [np.float32(0.5), np.True_, np.float32(low), np.float32(high)]
         names, tossed = [self._name() for _ in constants], [self._name(), self._name()]
         for name, x in zip(names, constants, strict=True):
-            yield helper.make_node("Constant", [], [name], value=numpy_helper.from_array(x))
+            yield _constant(name, x)
         yield helper.make_node("Dropout", [like, *names[:2]], tossed, seed=seed)
         yield helper.make_node("Where", [tossed[1], *names[2:]], [noise])
 
     def _name(self):
         self._count += 1
         return f"noise{self._count}"
+
+
+def _constant(name, x):
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(x))

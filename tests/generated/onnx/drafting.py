@@ -191,7 +191,7 @@ class Draft:
     def model(self, results):
         if self._is_off_pattern and self._inner:  # A pattern's inner tensor has another use.
             results = [*results, self.pick(*self._inner)]
-        outputs = [*map(_declared, dict.fromkeys(results))]
+        outputs = [*{x.name: _declared(x) for x in results}.values()]
         graph = helper.make_graph(self._nodes, "generated", self._inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -190,8 +190,7 @@ def top_k(g, operator, dtype):
 
 @writes("Unique")
 def unique(g, operator, dtype):
-    # The runtime aborts on slices that are empty.
-    x = g.input(*_fixed_sizes(g, 1, 2), dtype=dtype, values=_among(g, 0, 1, 2))
+    x = g.input(*_sizes(g, 1, 2), dtype=dtype, values=_among(g, 0, 1, 2))
     return g(
         operator, x, **_some(g, operator, axis=(0, -1), sorted=(0,)), dtype=[dtype, *[I64] * 3]
     )
@@ -436,7 +435,9 @@ def integer_product(g, operator, dtype):
         return g(operator, x, weights, zero, weights_zero, **attributes, dtype=I32)
     # Powers of two, so that the runtime's rounded product of the scales is exact.
     operands = (x, np.float32(2**-5), zero, weights, np.float32(2**-7), weights_zero)
-    return g(operator, *operands, np.float32(2**-4), zero, **attributes, dtype=np.uint8)
+    # Ties go to even before the runtime adds the zero point, and after lanewise does.
+    even = zero & np.uint8(254)
+    return g(operator, *operands, np.float32(2**-4), even, **attributes, dtype=np.uint8)
 
 
 @writes("LayerNormalization RMSNormalization")

@@ -18,7 +18,7 @@ from lanewise.ops.generators import one_hot
 from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Kind, reduce
 from lanewise.ops.rounding import absolute, is_inf
 from lanewise.ops.selection import scanned_for
-from lanewise.ops.shapes import reshape, resolve_axes, resolve_axis, squeeze
+from lanewise.ops.shapes import broadcast_to, reshape, resolve_axes, resolve_axis, squeeze
 from lanewise.ops.softmax import softmax
 
 #: What is applied to each element, how they combine, and what is applied to the result.
@@ -110,7 +110,9 @@ def _arg_extreme(
 ) -> Tensor:
     axis = resolve_axis(axis, x.rank)
     op = ArgExtreme("max" if call.operator == "ArgMax" else "min", axis, select_last_index)
-    found = scanned_for(b, op, x)
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    # Where there is nothing to find, even the axis that is searched may be empty.
+    found = broadcast_to(b, constant(0, I64), shape) if 0 in shape else scanned_for(b, op, x)
     return found if keepdims else squeeze(b, found, [axis])
 
 
