@@ -7,13 +7,10 @@ import numpy as np
 
 from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Quant, Tensor, View
 from lanewise.graph.tensor import F32, F64, I32, I64
-from lanewise.kernels.output import Output
 from lanewise.lang import Vec, clamp, convert, is_nan, register_type, select
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.lang.vec import round_even
 from lanewise.ops.elementwise import Elementwise
-from lanewise.ops.lowering import Plan
-from lanewise.ops.mapping import run_map
 from lanewise.ops.movement import Movement
 
 
@@ -52,9 +49,6 @@ class Widened(Movement):
 
     def alias(self, *inputs: View) -> View:
         return inputs[0]
-
-    def lower(self, plan: Plan, *inputs: View, out: Output[View]) -> None:
-        run_map(plan, inputs[0], out)
 
 
 @dataclass(frozen=True)

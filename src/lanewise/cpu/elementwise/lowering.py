@@ -7,6 +7,7 @@ from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.graph import Tensor, View
 from lanewise.graph.backend import Tensors, always, on_numbers
+from lanewise.ops.casts import Widened
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Fused
 from lanewise.ops.movement import Movement, Pad, Reshape
@@ -58,3 +59,8 @@ def lower_reshape(op: Reshape, plan: Plan, x: View, *, out: Output[View]) -> Non
         copy(plan, x, destination)
     else:
         lower_movement(op, plan, x if op.alias(x) else plan.dense(x), out=out)
+
+
+@CPU.lowers(Widened)
+def lower_widened(op: Widened, plan: Plan, x: View, *, out: Output[View]) -> None:
+    run_map(plan, x, out)
