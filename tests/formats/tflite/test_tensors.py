@@ -5,6 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.formats.tflite import schema
+from lanewise.formats.tflite.assembler import Assembler
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.flatbuffer import Variant
 from lanewise.formats.tflite.tensors import value_of
@@ -117,3 +118,14 @@ def test_plain_weights_share_the_file_s_memory(draw):
     file = File(data)
     tensor = file.model.subgraphs[0].tensors[1]
     assert np.shares_memory(value_of(tensor, file.buffer(tensor.buffer)), np.frombuffer(data, "B"))
+
+
+def test_a_cast_to_bfloat16_rounds():
+    model, values = Assembler(), np.float32([1.003, 257, -259, 3.4e38, np.nan])
+    main = model.subgraph()
+    x, narrow, y = (main.tensor((5,), dtype) for dtype in ("float32", "bfloat16", "float32"))
+    main.operator("CAST", [x], [narrow])
+    main.operator("CAST", [narrow], [y])
+    main.connect([x], [y])
+    data = model.to_bytes()
+    assert_close(ours(data, [values]), litert(data, [values]), error=0)
