@@ -189,10 +189,10 @@ def fake_quant(call: Call) -> Tensor:
     call.require(0 < scale < math.inf, f"{low} to {high} is no range")
     # The range is nudged until 0 falls on a step.
     zero = min(max(math.floor(first - np.float32(low / scale) + 0.5), first), last)
-    least, most = (np.float32(end - zero) * np.float32(scale) for end in (first, last))
+    least, most = ((end - zero) * scale for end in (first, last))
+    clipped = call.apply(arithmetic.clip, call.real(0), least, most)
     above = call.apply(
-        arithmetic.subtract, call.apply(arithmetic.clip, call.real(0), least, most), least
+        arithmetic.multiply, call.apply(arithmetic.subtract, clipped, least), 1 / scale
     )
-    steps = call.apply(arithmetic.multiply, above, 1 / scale)
-    steps = call.apply(rounding.floor, call.apply(arithmetic.add, steps, 0.5))
+    steps = call.apply(rounding.floor, call.apply(arithmetic.add, above, 0.5))
     return call.apply(arithmetic.multiply, call.apply(arithmetic.add, steps, first - zero), scale)
