@@ -10,7 +10,7 @@ from lanewise.cpu.product.layer import Algorithm, Layer
 from lanewise.cpu.product.sparse.lowering import sparse
 from lanewise.cpu.product.winograd.lowering import minimal_filtering
 
-_FAMILIES: tuple[Callable[[Layer, Cpu], Algorithm | None], ...] = (
+FAMILIES: tuple[Callable[[Layer, Cpu], Algorithm | None], ...] = (
     direct,
     int8_direct,
     minimal_filtering,
@@ -20,7 +20,7 @@ _FAMILIES: tuple[Callable[[Layer, Cpu], Algorithm | None], ...] = (
 
 def candidates(layer: Layer, target: Cpu) -> list[Algorithm]:
     """The best of each family that can compute the layer."""
-    return [algorithm for family in _FAMILIES if (algorithm := family(layer, target))]
+    return [algorithm for family in FAMILIES if (algorithm := family(layer, target))]
 
 
 def choose(layer: Layer, target: Cpu) -> Algorithm:
