@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lanewise.base.errors import ArgumentError
-from lanewise.cpu.recurrent.gate_products import WholeWeights
-from lanewise.cpu.recurrent.lowering import packed_whole_gates
+from lanewise.cpu.recurrent.gate_products import IntegerWeights
+from lanewise.cpu.recurrent.lowering import packed_integer_gates
 from lanewise.graph import constant
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
@@ -119,4 +119,6 @@ def test_weights_of_8_bits_meet_a_state_of_16(target, units, batch, most):
         arrays = [x, output, cell]
         for pair in zip(run_guarded(executable, *arrays), interpret(graph, arrays), strict=True):
             assert_close(*pair, tolerance=1e-4)
-    assert isinstance(packed_whole_gates(weights.reshape(4, units, -1), scales, 8), WholeWeights)
+    assert isinstance(
+        packed_integer_gates(weights.reshape(4, units, -1), scales, 8), IntegerWeights
+    )

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import Lanes, Size, Work, cut, least, loop, same, target, vectors, when
+from lanewise.lang import (
+    Lanes,
+    Size,
+    Work,
+    least,
+    loop,
+    same,
+    target,
+    unrolled_vectors,
+    vectors,
+    when,
+)
 from lanewise.lang.index import volume
 
 
@@ -50,12 +61,12 @@ def blocks_of(channels: Size, size: int, part: Work) -> Iterator[tuple[Size, Siz
     """
     whole = channels // size
     for block in loop(part.start, least(part.stop, whole)) if whole != 0 else ():
-        yield block, 0, cut(block * size, size)
+        yield block, 0, unrolled_vectors(block * size, size)
     left = channels % size
     if left != 0:
         with when(part.holds(whole)):
             if isinstance(left, int):
-                yield whole, 0, cut(whole * size, left)
+                yield whole, 0, unrolled_vectors(whole * size, left)
             else:
                 yield from ((whole, x.start, [x + whole * size]) for x in vectors(left))
 
@@ -65,7 +76,7 @@ def block_vectors(block: Size, length: Size, count: int) -> Iterator[list[Lanes]
     for start, stop in block_range(block, length, count * target().lanes):
         elements = stop - start
         if isinstance(elements, int):
-            yield cut(start, elements)
+            yield unrolled_vectors(start, elements)
         else:
             yield from ([lanes] for lanes in vectors(start, stop))
 

@@ -14,7 +14,6 @@ from lanewise.lang import (
     Work,
     clamp,
     convert,
-    cut,
     is_nan,
     kernel,
     least,
@@ -22,6 +21,7 @@ from lanewise.lang import (
     minimum,
     select,
     target,
+    unrolled_vectors,
     vector_groups,
     vectors,
 )  # fmt: skip
@@ -36,7 +36,7 @@ BLOCK = 16384
 
 @kernel
 def look_up_bytes(work: Work, x: Array, table: Array, y: Array) -> None:
-    parts = [table[lanes] for lanes in cut(0, TABLE, isa().table_part())]
+    parts = [table[lanes] for lanes in unrolled_vectors(0, TABLE, isa().table_part())]
     *outer, length = x.shape
     blocks = ceil_div(length, BLOCK)
     for *row, block in work.over(*outer, blocks):

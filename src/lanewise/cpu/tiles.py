@@ -10,16 +10,17 @@ from lanewise.graph.dims import ceil_div
 class Tile:
     """`rows` pixels by `vectors` accumulators.
 
-    With a `fold`, each accumulator holds that many partial sums of fewer channels, and each step
-    takes that many inputs. That fills the lanes where channels are few, or no multiple of them.
+    With a `split` of the depth (split-K), each accumulator holds that many partial sums of fewer
+    channels, and takes that many inputs at once. That fills the lanes where channels are few, or no
+    multiple of them.
     """
 
     rows: int
     vectors: int
-    fold: int = 1
+    split: int = 1
 
     def columns(self, lanes: int) -> int:
-        return self.vectors * lanes // self.fold
+        return self.vectors * lanes // self.split
 
 
 def even_size(length: Dim, most: int) -> int:

@@ -31,7 +31,7 @@ from lanewise.lang.index import (
     most,
     same,
 )  # fmt: skip
-from lanewise.lang.lanes import Lanes, Running, cut, vector_groups, vectors
+from lanewise.lang.lanes import Lanes, Running, unrolled_vectors, vector_groups, vectors
 from lanewise.lang.launch import Callee, Launch, Status, Variable, Work, fail_if, kernel, unravel
 from lanewise.lang.memory import Array, Position
 from lanewise.lang.targets import Target
@@ -52,8 +52,8 @@ from lanewise.lang.vec import (
 __all__ = [
     "Array", "Callee", "Condition", "Index", "IndexVar", "Lanes", "Launch", "Operand", "Position",
     "Running", "Size", "Span", "Status", "Target", "Var", "Variable", "Vec", "Work", "as_index",
-    "as_scalar", "barrier", "both", "choose", "clamp", "convert", "cut", "either", "fail_if",
-    "finish", "fma", "forever", "is_nan", "kernel", "lanes_of", "least", "loop", "math",
-    "maximum", "minimum", "most", "register_type", "same", "select", "spans", "splat", "sqrt",
-    "target", "unravel", "vector_groups", "vectors", "when",
+    "as_scalar", "barrier", "both", "choose", "clamp", "convert", "either", "fail_if", "finish",
+    "fma", "forever", "is_nan", "kernel", "lanes_of", "least", "loop", "math", "maximum", "minimum",
+    "most", "register_type", "same", "select", "spans", "splat", "sqrt", "target", "unravel",
+    "unrolled_vectors", "vector_groups", "vectors", "when",
 ]  # fmt: skip

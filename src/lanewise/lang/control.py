@@ -138,7 +138,7 @@ def barrier() -> None:
     code().do('call void asm sideeffect "", "~{memory}"()')
 
 
-def settled(x: Vec) -> Vec:
+def materialised(x: Vec) -> Vec:
     """The register `x`, computed here and now.
 
     LLVM regroups a long sum of integers so that all its terms wait in registers at once.

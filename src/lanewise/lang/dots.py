@@ -75,7 +75,7 @@ def byte_dot(target: Target) -> Dot | None:
 def half_sums(inputs: Vec, weights: Vec) -> Vec:
     """The first part of a dot product of `UINT8_IN_PAIRS`: an int16 for each half of a lane.
 
-    Those of several steps may be added up, if all their weights together are light enough.
+    Those of several steps may be added up, if all their weights together are small enough.
     """
     return isa().byte_pair_sums(inputs, weights)
 

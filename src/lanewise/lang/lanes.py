@@ -76,11 +76,11 @@ def vector_groups(
     width = width or target().lanes
     step = size * width
     for position in loop(start, stop - step + 1, step):
-        yield cut(position, step, width)
+        yield unrolled_vectors(position, step, width)
     left = (stop - start) % step
     if isinstance(left, int):
         if left:
-            yield cut(stop - left, left, width)
+            yield unrolled_vectors(stop - left, left, width)
     elif size > 1 and target().masks_stores:
         for position in loop(stop - left, stop, width):
             yield [Lanes(position, least(stop - position, width), width)]
@@ -93,7 +93,7 @@ def vector_groups(
             yield [Lanes(stop - tail, tail, width)]
 
 
-def cut(start: Size, count: int, width: int | None = None) -> list[Lanes]:
+def unrolled_vectors(start: Size, count: int, width: int | None = None) -> list[Lanes]:
     """The vectors that cover `count` elements, without a loop."""
     width = width or target().lanes
     return [Lanes(start + at, min(width, count - at), width) for at in range(0, count, width)]

@@ -1,7 +1,7 @@
 """Operators that work on each element alone, with NumPy's broadcasting.
 
 One is written once, on vectors. That expression is the stand-alone operator, the epilogue of a
-convolution, and a link in a fused chain.
+convolution, and a term of a fused formula.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What fusion makes: a chain of elementwise steps, and an operator with one as its epilogue."""
+"""What fusion makes: an elementwise formula, and an operator that has one as its epilogue."""
 
 from __future__ import annotations
 

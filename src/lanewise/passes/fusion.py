@@ -14,7 +14,7 @@ from lanewise.ops.fused import Formula, Fused, Term
 from lanewise.ops.movement import Pad
 from lanewise.passes.padding import pads_with_zeros
 
-#: Past this, a chain runs out of registers, and its code grows with every tile.
+#: Past this, a group runs out of registers, and its code grows with every tile.
 _MOST_TERMS = 24
 
 
@@ -27,10 +27,10 @@ def fuse(graph: Graph, backend: Backend) -> Graph:
     for tensor in graph.results:
         readers[tensor].append(None)
 
-    # Each chain is known by its last node. Going backwards, a node joins the chain that all its
+    # Each group is known by its last node. Going backwards, a node joins the group that all its
     # readers are in, and one operator with an epilogue may head it.
     last_of: dict[Node | None, Node] = {}
-    chains: dict[Node, list[Node]] = {}
+    groups: dict[Node, list[Node]] = {}
     heads: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
         if not (backend.has_kernel(node) and backend[node.op].takes_epilogue):
@@ -41,42 +41,42 @@ def fuse(graph: Graph, backend: Backend) -> Graph:
         if not isinstance(node.op, Elementwise):
             if last:
                 heads.setdefault(last, node)
-        elif last and len(chains[last]) < _MOST_TERMS:
+        elif last and len(groups[last]) < _MOST_TERMS:
             last_of[node] = last
-            chains[last].insert(0, node)
+            groups[last].insert(0, node)
         else:
-            last_of[node], chains[node] = node, [node]
+            last_of[node], groups[node] = node, [node]
 
     nodes = [
-        _fused(chains[node], heads.get(node), producers, backend) if node in chains else node
+        _fused(groups[node], heads.get(node), producers, backend) if node in groups else node
         for node in graph.nodes
     ]
     return replace(graph, nodes=tuple(nodes)).pruned()
 
 
 def _fused(
-    chain: Sequence[Node], head: Node | None, producers: dict[Tensor, Node], backend: Backend
+    group: Sequence[Node], head: Node | None, producers: dict[Tensor, Node], backend: Backend
 ) -> Node:
-    last = chain[-1]
-    made = {node.output for node in chain}
-    read = dict.fromkeys(x for node in chain for x in node.inputs if x not in made)
+    last = group[-1]
+    made = {node.output for node in group}
+    read = dict.fromkeys(x for node in group for x in node.inputs if x not in made)
     operands = [x for x in read if not _is_number(x)] or list(read)
     # The first operand is the one that the kernel loads or computes itself.
     operands.sort(key=lambda x: x is not head.output if head else x.shape != last.output.shape)
-    positions = {x: at for at, x in enumerate([*operands, *(node.output for node in chain)])}
+    positions = {x: at for at, x in enumerate([*operands, *(node.output for node in group)])}
 
     def argument(x: Tensor) -> int | np.generic:
         return positions[x] if x in positions else np.ravel(x.value)[0]  # type: ignore[arg-type]
 
     terms = []
-    for node in chain:
+    for node in group:
         assert isinstance(node.op, Elementwise)
         terms.append(Term(node.op, tuple(map(argument, node.inputs))))
     formula = Formula(tuple(terms), last.output.dtype)
     if head is None:
-        return Node(formula, tuple(operands), last.outputs, _origin(chain))
+        return Node(formula, tuple(operands), last.outputs, _origin(group))
 
-    inputs, short, covered = list(head.inputs), [], [head, *chain]
+    inputs, short, covered = list(head.inputs), [], [head, *group]
     for operand in operands[1:]:
         pad = producers.get(operand)
         if backend[head.op].takes_short_operands(head.op) and pad and _appends_zero_channels(pad):

@@ -27,7 +27,6 @@ from lanewise.lang import (
     Work,
     as_scalar,
     convert,
-    cut,
     either,
     fma,
     is_nan,
@@ -41,6 +40,7 @@ from lanewise.lang import (
     spans,
     splat,
     target,
+    unrolled_vectors,
     when,
 )
 from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot
@@ -126,7 +126,7 @@ def attend(
             space.queries[row, columns] = x * scale[()]
         for vectors in _vector_counts(queries, block):
             with when(same(ceil_div(own.q.shape[0], lanes), vectors)):
-                _weigh_values(own, space, cut(0, vectors * lanes), height)
+                _weigh_values(own, space, unrolled_vectors(0, vectors * lanes), height)
         _store_transposed(space.sums, own.y)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.cpu.depthwise import tiles
-from lanewise.cpu.depthwise.interleaved_kernel import Folding, convolve_channels
+from lanewise.cpu.depthwise.interleaved_kernel import Joining, convolve_channels
 from lanewise.cpu.depthwise.packing import depthwise_weights, in_paired_order, paired_weights
 from lanewise.cpu.depthwise.paired_kernel import STORED, convolve_pairs, paired_tile
 from lanewise.cpu.lowering import Plan
@@ -43,23 +43,23 @@ def _run_in_pairs(
     plan: Plan, x: View, zero: View, filters: NDArray, out: Output[View], windows: Windows
 ) -> None:
     target, (down, across), channels = plan.target, windows, len(filters)
-    fold = target.vector_bytes // math.gcd(channels, target.vector_bytes)
-    is_thin = channels < target.vector_bytes and across.stride == 1 and fold <= 4
-    y = out.side_by_side(fold) if is_thin and is_fixed(out.shape[2:]) else None
-    y, fold = (y, fold) if y else (out, 1)
+    joined_pixels = target.vector_bytes // math.gcd(channels, target.vector_bytes)
+    is_thin = channels < target.vector_bytes and across.stride == 1 and joined_pixels <= 4
+    y = out.side_by_side(joined_pixels) if is_thin and is_fixed(out.shape[2:]) else None
+    y, joined_pixels = (y, joined_pixels) if y else (out, 1)
     batch, height, width, _ = y.shape
-    pixels, vectors = tiles.paired_shape(width, channels * fold, target)
-    tile, taps = paired_tile(windows, pixels, vectors, fold)
+    pixels, vectors = tiles.paired_shape(width, channels * joined_pixels, target)
+    tile, taps = paired_tile(windows, pixels, vectors, joined_pixels)
     size = vectors * target.lanes
-    ordered = in_paired_order(np.tile(filters, (fold, 1, 1)), vectors, target.lanes)
-    pixel_bytes = channels * fold * across.stride * down.stride
+    ordered = in_paired_order(np.tile(filters, (joined_pixels, 1, 1)), vectors, target.lanes)
+    pixel_bytes = channels * joined_pixels * across.stride * down.stride
     patch = tiles.paired_patch((height, width), windows, pixel_bytes, pixels, target)
 
     is_inside = not any(map(_may_pad, windows)) and down.dilation == 1
     is_whole = (
         channels % size == 0 and x.dtype == STORED.inputs and (pixels == 1 or width % pixels == 0)
     )
-    whole = replace(patch, columns=round_up(patch.columns, pixels) * fold)
+    whole = replace(patch, columns=round_up(patch.columns, pixels) * joined_pixels)
     launch = convolve_pairs(
         x=x,
         zero=zero_point_of(plan, zero, ordered, STORED),
@@ -86,8 +86,8 @@ def _run_interleaved(
     target, (down, across) = plan.target, windows
     for dot in filter(None, (byte_dot(target), INT16)):
         size = target.lanes * dot.depth
-        folding, folded_x, y = _folded(x, out, across, size)
-        tiled = np.tile(filters, (folding.of_output, 1, 1))
+        joining, joined_x, y = _joined(x, out, across, size)
+        tiled = np.tile(filters, (joining.of_output, 1, 1))
         rows = tiles.depthwise_rows(out.shape[1], down, dot)
         weights = depthwise_weights(tiled, dot, rows, down.stride // down.dilation, size)
         if weights is not None:
@@ -97,20 +97,20 @@ def _run_interleaved(
     batch, height, width, _ = y.shape
     groups, vectors = weights.shape[1], ceil_div(min(len(tiled), size), target.lanes)
     pixels = tiles.depthwise_pixels(width, rows, vectors, dot, target)
-    step = folding.of_output * across.stride
-    pixel_bytes = ceil_div(groups * step * size * I32.itemsize, folding.of_input)
-    whole = pixels * folding.of_input // folding.of_output
+    step = joining.of_output * across.stride
+    pixel_bytes = ceil_div(groups * step * size * I32.itemsize, joining.of_input)
+    whole = pixels * joining.of_input // joining.of_output
     patch = tiles.depthwise_patch(width, rows, pixel_bytes, whole, target)
-    # A vector may reach past the last pixel, and the first may lie inside a folded one.
-    columns = ceil_div(patch.columns * step + across.extent, folding.of_input) + 2
+    # A vector may reach past the last pixel, and the first may lie inside a joined one.
+    columns = ceil_div(patch.columns * step + across.extent, joining.of_input) + 2
     launch = convolve_channels(
-        x=folded_x,
+        x=joined_x,
         zero=zero_point_of(plan, zero, tiled, dot),
         weights=View.of(weights),
         y=y,
         windows=windows,
         dot=dot,
-        folding=folding,
+        joining=joining,
         patch=patch,
         pixels=pixels,
         buffer=View.fresh((groups, columns, size), I32, per_thread=True),
@@ -119,13 +119,13 @@ def _run_interleaved(
     plan.run(launch, items=product((batch, *patch.grid(height, width))), cycles=cycles)
 
 
-def _folded(
+def _joined(
     x: View, out: Output[View], across: Window, size: int
-) -> tuple[Folding, View, Output[View]]:
+) -> tuple[Joining, View, Output[View]]:
     """With as many pixels taken as one as make `size` channels, where the rows allow it."""
     times, rest = divmod(size, int(x.shape[-1]))
 
-    def fold(view: View) -> View | None:
+    def join(view: View) -> View | None:
         *rows, width, channels = view.shape
         shape = (*rows, width // times, channels * times)
         if not is_fixed([width]) or width % times:
@@ -135,10 +135,10 @@ def _folded(
             return None if values is None else View.of(np.tile(values, times)).broadcast_to(shape)
         return view.reshape(shape)
 
-    folded = fold(x) if times > 1 and not rest and is_fixed([across.before]) else None
-    if folded is None or not folded.has_dense_rows:
-        return Folding(), x, out
-    parts = [part for part in map(fold, out.parts) if part]
+    joined = join(x) if times > 1 and not rest and is_fixed([across.before]) else None
+    if joined is None or not joined.has_dense_rows:
+        return Joining(), x, out
+    parts = [part for part in map(join, out.parts) if part]
     if across.stride > 1 or len(parts) < len(out.parts):
-        return Folding(times), folded, out
-    return Folding(times, times), folded, out.with_parts(parts)
+        return Joining(times), joined, out
+    return Joining(times, times), joined, out.with_parts(parts)

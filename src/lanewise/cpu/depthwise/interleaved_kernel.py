@@ -38,7 +38,7 @@ from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)
-class Folding:
+class Joining:
     """Where channels are few, several pixels count as one with more channels."""
 
     of_input: int = 1
@@ -54,7 +54,7 @@ def convolve_channels(
     y: Output[Array],
     windows: tuple[Window, Window],
     dot: Dot,
-    folding: Folding,
+    joining: Joining,
     patch: Patch,
     pixels: int,
     buffer: Array,
@@ -65,26 +65,26 @@ def convolve_channels(
     down, across = windows
     size = target().lanes * dot.depth
     #: How far apart neighbours in a row of the input lie in the buffer.
-    pitch = size // folding.of_input
+    pitch = size // joining.of_input
     padding = Array.on_stack((size,), x.dtype)
     for image, band, segment in work.over(batch, *patch.grid(height, width)):
         top, left = band * patch.rows, segment * patch.columns
         columns = extent(left, patch.columns, width)
         padding[Lanes.whole(0, size)] = zero.values[image, 0, 0]
-        # Folded pixels are copied whole, so the buffer may start a little before the first window.
-        early = -across.before % folding.of_input if folding.of_input > 1 else 0
-        first = _folded(across.source(left * folding.of_output) - early, folding)
-        last = (columns * folding.of_output - 1) * across.stride + across.extent + early
+        # Joined pixels are copied whole, so the buffer may start a little before the first window.
+        early = -across.before % joining.of_input if joining.of_input > 1 else 0
+        first = _joined(across.source(left * joining.of_output) - early, joining)
+        last = (columns * joining.of_output - 1) * across.stride + across.extent + early
         for block in vectors(channels, width=size):
-            lanes = block if folding.of_input == 1 else Lanes.whole(0, size)
+            lanes = block if joining.of_input == 1 else Lanes.whole(0, size)
             for group in loop(buffer.shape[0]):
                 rows = [down.source(top, tap) for tap in Span(group * dot.depth, dot.depth)]
-                line = buffer.at(group, slice(ceil_div(last, folding.of_input)))
+                line = buffer.at(group, slice(ceil_div(last, joining.of_input)))
                 _interleave_rows(line, x.at(image), rows, first, lanes, padding, dot)
 
             starts = [zero.start((image, 0, 0), at, dot) for at in vector_starts(block)]
             for span in pixel_spans(columns, width, pixels):
-                step = folding.of_output * across.stride
+                step = joining.of_output * across.stride
                 firsts = [(pixel * step + early) * pitch for pixel in span]
                 filters = weights.at(block.start // size)
                 sums = _sums(starts, buffer, firsts, across.dilation * pitch, filters, dot)
@@ -94,8 +94,8 @@ def convolve_channels(
                             store_sums(y, (image, top + row, left + pixel), block, totals)
 
 
-def _folded(column: Size, folding: Folding) -> Size:
-    return column if folding.of_input == 1 else column // folding.of_input
+def _joined(column: Size, joining: Joining) -> Size:
+    return column if joining.of_input == 1 else column // joining.of_input
 
 
 def _sums(

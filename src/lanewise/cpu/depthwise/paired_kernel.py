@@ -13,7 +13,7 @@ from lanewise.cpu.product.int8.patches import extent, gather, pixel_spans, vecto
 from lanewise.cpu.product.int8.sums import ZeroPoint, store_sums
 from lanewise.cpu.product.int8.tiles import Patch
 from lanewise.lang import Array, Lanes, Vec, Work, kernel, loop, target, vectors
-from lanewise.lang.control import settled
+from lanewise.lang.control import materialised
 from lanewise.lang.dots import INT16, UINT8, in_plain_order, paired_int16
 from lanewise.ops.windows import Window
 
@@ -40,7 +40,7 @@ class PairedTile:
     pixels: int
     vectors: int
     #: Where channels are few, this many pixels of the output count as one with more channels.
-    fold: int
+    joined_pixels: int
     pairs: tuple[Pair, ...]
 
 
@@ -49,14 +49,14 @@ Taps = tuple[tuple[int, int] | None, ...]
 
 
 def paired_tile(
-    windows: Sequence[Window], pixels: int, vectors: int, fold: int
+    windows: Sequence[Window], pixels: int, vectors: int, joined_pixels: int
 ) -> tuple[PairedTile, list[Taps]]:
     """The tile, and the taps whose weights its pairs refer to."""
     down, across = windows
     readers: dict[Cell, dict[int, tuple[int, int]]] = {}
     for pixel in range(pixels):
         for tap in ((row, column) for row in range(down.size) for column in range(across.size)):
-            column = pixel * fold * across.stride + tap[1] * across.dilation
+            column = pixel * joined_pixels * across.stride + tap[1] * across.dilation
             readers.setdefault(Cell(tap[0], column), {})[pixel] = tap
     # The same windows cover two cells above each other. An odd row has to pair with itself.
     cells = sorted(readers, key=lambda cell: (cell.row // 2, cell.column, cell.row))
@@ -70,7 +70,7 @@ def paired_tile(
             for pixel in sorted(halves[0] | halves[1])
         )
         pairs.append(Pair((first, second[0] if second else first), tuple(uses)))
-    return PairedTile(pixels, vectors, fold, tuple(pairs)), list(taps)
+    return PairedTile(pixels, vectors, joined_pixels, tuple(pairs)), list(taps)
 
 
 @kernel
@@ -85,7 +85,7 @@ def convolve_pairs(
     patch: Patch,
     buffer: Array | None,
 ) -> None:
-    """x and y are (batch, height, width, channels), y with its pixels folded. The weights are
+    """x and y are (batch, height, width, channels), y with its pixels joined. The weights are
     (block of channels, pair, channel), and they and the sums' starts are in `paired_order`.
     Without a buffer, x is read in place."""
     batch, height, width, channels = y.shape
@@ -94,11 +94,11 @@ def convolve_pairs(
     for image, band, segment in work.over(batch, *patch.grid(height, width)):
         top, left = band * patch.rows, segment * patch.columns
         rows, columns = extent(top, patch.rows, height), extent(left, patch.columns, width)
-        corner = (down.source(top), across.source(left * tile.fold))
+        corner = (down.source(top), across.source(left * tile.joined_pixels))
         source = buffer or x.at(image, *(slice(start, None) for start in corner))
         if buffer:
             sizes, padding = (
-                patch.inputs(windows, rows, columns * tile.fold),
+                patch.inputs(windows, rows, columns * tile.joined_pixels),
                 zero.values[image, 0, 0],
             )
             gather(buffer, x.at(image), corner, sizes, padding, down.dilation, STORED)
@@ -107,7 +107,7 @@ def convolve_pairs(
             for row in loop(rows):
                 for span in pixel_spans(columns, width, tile.pixels):
                     starts = [zero.start((image, 0, 0), at, STORED) for at in vector_starts(whole)]
-                    first = (row * down.stride, span.start * tile.fold * across.stride)
+                    first = (row * down.stride, span.start * tile.joined_pixels * across.stride)
                     inputs = source.at(*(slice(start, None) for start in first))
                     sums = _sums([list(starts) for _ in span], inputs, whole, filters, tile.pairs)
                     for pixel, totals in zip(span, sums, strict=True):
@@ -126,5 +126,5 @@ def _sums(
             ):
                 for totals, number in uses:
                     factors = weights[number, Lanes.whole(at * target().lanes)]
-                    totals[at] = settled(INT16.add(totals[at], words, factors))
+                    totals[at] = materialised(INT16.add(totals[at], words, factors))
     return sums

@@ -17,13 +17,13 @@ from lanewise.lang import (
     Work,
     both,
     choose,
-    cut,
     kernel,
     least,
     loop,
     same,
     spans,
     target,
+    unrolled_vectors,
     vector_groups,
     when,
 )
@@ -42,7 +42,7 @@ _PREFETCH_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Pace:
+class Unrolling:
     """How to go along a row."""
 
     width: int
@@ -60,30 +60,32 @@ def _results(y: Output[Array], operands: Sequence[Sequence[Vec]]) -> Sequence[Ve
 
 
 @kernel
-def map_long_rows(work: Work, x: Array, y: Output[Array], pace: Pace) -> None:
+def map_long_rows(work: Work, x: Array, y: Output[Array], unrolling: Unrolling) -> None:
     """An item is a block of one row."""
     *outer, length = y.shape
     streams = product(y.shape) * y.dtype.itemsize >= STREAMING_BYTES
     if not outer:
-        map_row(x, y, work.start * BLOCK, least(work.stop * BLOCK, length), pace, streams)
+        map_row(x, y, work.start * BLOCK, least(work.stop * BLOCK, length), unrolling, streams)
     else:
         for *row, block in work.over(*outer, ceil_div(length, BLOCK)):
             start = block * BLOCK
-            map_row(x.at(*row), y.at(*row), start, least(start + BLOCK, length), pace, streams)
+            map_row(x.at(*row), y.at(*row), start, least(start + BLOCK, length), unrolling, streams)
     with when(streams):
         finish_streaming()
 
 
 @kernel
-def map_short_rows(work: Work, x: Array, y: Output[Array], pace: Pace, height: Size) -> None:
+def map_short_rows(
+    work: Work, x: Array, y: Output[Array], unrolling: Unrolling, height: Size
+) -> None:
     """An item is `height` whole rows."""
     for plane, start, stop in bands(work, y, height):
         for row in loop(start, stop):
-            map_row(x.at(*plane, row), y.at(*plane, row), 0, y.shape[-1], pace)
+            map_row(x.at(*plane, row), y.at(*plane, row), 0, y.shape[-1], unrolling)
 
 
 @kernel
-def map_narrow_rows(
+def map_joined_rows(
     work: Work, x: Array, y: Output[Array], width: int, tile_rows: int, height: int
 ) -> None:
     """Fills each vector from several rows, which must follow one another in the output."""
@@ -105,7 +107,9 @@ def map_narrow_rows(
             operands = [load_tile(array, first, count) for array in arrays]
             results = _results(y, operands)
             flat = rows.at(first).flat(count * columns)
-            for lanes, result in zip(cut(0, count * columns, width), results, strict=True):
+            for lanes, result in zip(
+                unrolled_vectors(0, count * columns, width), results, strict=True
+            ):
                 flat[lanes] = result
 
 
@@ -131,23 +135,28 @@ def bands(work: Work, y: Output[Array], height: Size) -> Iterator[tuple[list[Siz
 
 
 def map_row(
-    x: Array, y: Output[Array], start: Size, stop: Size, pace: Pace, streams: Condition = False
+    x: Array,
+    y: Output[Array],
+    start: Size,
+    stop: Size,
+    unrolling: Unrolling,
+    streams: Condition = False,
 ) -> None:
-    readers = [_reader(array, pace.width) for array in (x, *y.operands)]
+    readers = [_reader(array, unrolling.width) for array in (x, *y.operands)]
 
     def map_group(group: list[Lanes], *, streaming: bool = False) -> None:
         results = _results(y, [[read(lanes) for lanes in group] for read in readers])
         for lanes, result in zip(group, results, strict=True):
             _store(y.array, lanes, result, streaming)
 
-    step = pace.width * pace.unroll
-    if pace.aligns:
+    step = unrolling.width * unrolling.unroll
+    if unrolling.aligns:
         item_bytes = y.dtype.itemsize
-        vector_bytes = pace.width * item_bytes
+        vector_bytes = unrolling.width * item_bytes
         gap = (vector_bytes - y.array.at(start).address % vector_bytes) % vector_bytes
         head = least(gap // item_bytes, stop - start)
         with when(head > 0):
-            map_group([Lanes(start, head, pace.width)])
+            map_group([Lanes(start, head, unrolling.width)])
         start = start + head
         is_apart = ~as_condition(same(x.address, y.array.address))
         streams = both(streams, both(same(gap % item_bytes, 0), is_apart))
@@ -156,14 +165,14 @@ def map_row(
             for position in loop(start, start + streamed, step):
                 for row in (x, *y.operands):
                     _prefetch(row, position, step)
-                map_group(cut(position, step, pace.width), streaming=True)
+                map_group(unrolled_vectors(position, step, unrolling.width), streaming=True)
             start = start + streamed
     if y.epilogue is None and not target().masks_stores:
         # A copy is so short that a piece for each power of two beats a slow masked store.
         for span in spans(start, stop, step):
-            map_group(cut(span.start, span.count, pace.width))
+            map_group(unrolled_vectors(span.start, span.count, unrolling.width))
     else:
-        for group in vector_groups(start, stop, size=pace.unroll, width=pace.width):
+        for group in vector_groups(start, stop, size=unrolling.unroll, width=unrolling.width):
             map_group(group)
 
 

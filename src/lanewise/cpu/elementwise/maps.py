@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from lanewise.cpu.elementwise.kernel import (
     BLOCK,
-    Pace,
+    Unrolling,
+    map_joined_rows,
     map_long_rows,
-    map_narrow_rows,
     map_short_rows,
 )
 from lanewise.cpu.elementwise.transposing_kernel import LARGEST_TILE, map_transposing
@@ -48,23 +48,23 @@ def map_launch(x: View, out: Output[View], target: Target) -> tuple[Launch, Dim]
     """The kernel for a map of views of one shape, and its number of items."""
     views = _in_order_of_first([*out.parts, x])
     *outer, length = views[0].shape
-    pace = _pace(views, target, is_copy=out.epilogue is None)
-    if outer and (tile_rows := _narrow_tile_rows(views, pace.width)):
+    unrolling = _unrolling(views, target, is_copy=out.epilogue is None)
+    if outer and (tile_rows := _joined_rows(views, unrolling.width)):
         height = round_up(BLOCK // length, tile_rows)
         y = out.with_parts(views[:-1])
-        launch = map_narrow_rows(
-            x=views[-1], y=y, width=pace.width, tile_rows=tile_rows, height=height
+        launch = map_joined_rows(
+            x=views[-1], y=y, width=unrolling.width, tile_rows=tile_rows, height=height
         )
         return launch, product(outer[:-1]) * ceil_div(outer[-1], height)
     if (axis := _transposed_axis(views)) is not None:
         *parts, x = (view.move_axis(axis, -2) for view in views)
-        return _transposing_launch(x, out.with_parts(parts), pace)
+        return _transposing_launch(x, out.with_parts(parts), unrolling)
     x, y = views[-1], out.with_parts(views[:-1])
     if outer and typical(length) < BLOCK:
         rows = ceil_div(BLOCK, larger(length, 1))
-        launch = map_short_rows(x=x, y=y, pace=pace, height=rows)
+        launch = map_short_rows(x=x, y=y, unrolling=unrolling, height=rows)
         return launch, product(outer[:-1]) * ceil_div(outer[-1], rows)
-    return map_long_rows(x=x, y=y, pace=pace), product(outer) * ceil_div(length, BLOCK)
+    return map_long_rows(x=x, y=y, unrolling=unrolling), product(outer) * ceil_div(length, BLOCK)
 
 
 def _in_order_of_first(views: Sequence[View]) -> list[View]:
@@ -78,7 +78,7 @@ def _in_order_of_first(views: Sequence[View]) -> list[View]:
     return merge_axes([view.transpose(order) for view in views])
 
 
-def _pace(views: Sequence[View], target: Target, *, is_copy: bool) -> Pace:
+def _unrolling(views: Sequence[View], target: Target, *, is_copy: bool) -> Unrolling:
     out = views[0]
     length = out.shape[-1]
     all_dense = all(view.strides[-1] in (0, 1) for view in views)
@@ -89,10 +89,10 @@ def _pace(views: Sequence[View], target: Target, *, is_copy: bool) -> Pace:
     else:  # Shuffles of small elements are cheap only within 16 bytes.
         width, unroll = min(target.vector_bytes // out.dtype.itemsize, 16), 1
     aligns = all_dense and out.strides[-1] == 1 and (out.rank == 1 or isinstance(length, int))
-    return Pace(width, unroll, aligns and bounds(length)[1] >= _ALIGNED_ROW)
+    return Unrolling(width, unroll, aligns and bounds(length)[1] >= _ALIGNED_ROW)
 
 
-def _narrow_tile_rows(views: Sequence[View], width: int) -> int:
+def _joined_rows(views: Sequence[View], width: int) -> int:
     """How many rows fill whole vectors, if the output's rows are worth joining, and else 0."""
     out = views[0]
     columns = out.shape[-1]
@@ -119,7 +119,7 @@ def _transposed_axis(views: Sequence[View]) -> int | None:
     return None
 
 
-def _transposing_launch(x: View, y: Output[View], pace: Pace) -> tuple[Launch, Dim]:
+def _transposing_launch(x: View, y: Output[View], unrolling: Unrolling) -> tuple[Launch, Dim]:
     *outer, rows, columns = x.shape
     height, width = _TRANSPOSED_BLOCK
     if isinstance(rows, int) and rows < height:
@@ -132,8 +132,11 @@ def _transposing_launch(x: View, y: Output[View], pace: Pace) -> tuple[Launch, D
         is_staged = is_transposed and (y.epilogue is not None or _rows_compete(y.array))
         return View.fresh(shape, view.dtype, per_thread=True) if is_staged else None
 
-    stages, pace = tuple(map(stage, (x, *y.operands))), replace(pace, unroll=1, aligns=False)
-    launch = map_transposing(stages=stages, x=x, y=y, block=(height, width), pace=pace)
+    stages, unrolling = (
+        tuple(map(stage, (x, *y.operands))),
+        replace(unrolling, unroll=1, aligns=False),
+    )
+    launch = map_transposing(stages=stages, x=x, y=y, block=(height, width), unrolling=unrolling)
     return launch, product(outer) * ceil_div(rows, height) * ceil_div(columns, width)
 
 

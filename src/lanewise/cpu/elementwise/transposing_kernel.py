@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lanewise.cpu.elementwise.kernel import Pace, map_row
+from lanewise.cpu.elementwise.kernel import Unrolling, map_row
 from lanewise.cpu.output import Output
 from lanewise.graph.dims import ceil_div
 from lanewise.lang import (
@@ -32,7 +32,7 @@ def map_transposing(
     x: Array,
     y: Output[Array],
     block: tuple[int, int],
-    pace: Pace,
+    unrolling: Unrolling,
 ) -> None:
     """An item is a block of the last two axes.
 
@@ -57,7 +57,7 @@ def map_transposing(
         first, *others = (array.at(*part) for array in planes)
         out = y.with_parts([y.array.at(*plane, *part), *others])
         for row in loop(out.shape[0]):
-            map_row(first.at(row), out.at(row), 0, out.shape[1], pace)
+            map_row(first.at(row), out.at(row), 0, out.shape[1], unrolling)
 
 
 def _span(index: Size, length: int, end: Size) -> slice:

@@ -29,7 +29,7 @@ _LEAST_RANGE = 1e-30
 
 
 @dataclass(frozen=True)
-class WholeWeights:
+class IntegerWeights:
     """Weights that are integers, which meet a state that is rounded to int16."""
 
     #: (vectors of units, pairs of inputs, gates, lanes and pair).
@@ -42,7 +42,7 @@ class WholeWeights:
 
 
 def gate_products(
-    x: Array, weights: Array | WholeWeights, tile: int, units: Callable[[], Iterator[Lanes]]
+    x: Array, weights: Array | IntegerWeights, tile: int, units: Callable[[], Iterator[Lanes]]
 ) -> Iterator[tuple[Span, Lanes, list[list[Vec]]]]:
     """Loops over up to `tile` rows of `x` and the vectors of `units`, with each row's products.
 
@@ -53,25 +53,25 @@ def gate_products(
             for rows in spans(0, x.shape[0], tile):
                 yield rows, lanes, _sums(x, rows, weights.at(lanes.start // lanes.width))
         return
-    words = Array.on_stack((tile, round_up(weights.depth, target().lanes)), I16)
+    rounded = Array.on_stack((tile, round_up(weights.depth, target().lanes)), I16)
     for rows in spans(0, x.shape[0], tile):
-        steps = [_round(x.at(row), words.at(at), weights) for at, row in enumerate(rows)]
+        steps = [_round(x.at(row), rounded.at(at), weights) for at, row in enumerate(rows)]
         for lanes in units():
             block = lanes.start // lanes.width
-            sums = _sums(words.bits_as(I32), Span(0, rows.count), weights.values.at(block))
+            sums = _sums(rounded.bits_as(I32), Span(0, rows.count), weights.values.at(block))
             scaled = partial(_scaled, weights.scales.at(block))
             yield rows, lanes, list(map(scaled, sums, steps))
 
 
-def _round(x: Array, words: Array, weights: WholeWeights) -> Vec:
-    """Fills `words`, and gives the size of their step."""
+def _round(x: Array, rounded: Array, weights: IntegerWeights) -> Vec:
+    """Fills `rounded`, and gives the size of their step."""
     largest = Running(maximum, _LEAST_RANGE)
     for lanes in vectors(weights.depth):
         largest.take(abs(x[lanes]))
     step = largest.across_lanes() * (1 / weights.full_scale)
     inverse = 1 / step
     for lanes in vectors(weights.depth):
-        words[Lanes.whole(lanes.start)] = saturate(nearest_int32(x[lanes] * inverse), I16)
+        rounded[Lanes.whole(lanes.start)] = saturate(nearest_int32(x[lanes] * inverse), I16)
     return step
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.cpu.recurrent.kernel import Step, unmasked
+from lanewise.cpu.recurrent.kernel import TimeStep, unmasked
 from lanewise.graph.tensor import BOOL, F32, I32, I64
 from lanewise.lang import Array, Lanes, Vec, clamp, convert, splat
 from lanewise.lang.shuffles import part, repeat
@@ -19,7 +19,7 @@ class IntegerCell:
     tanh: Any
     squash: Any
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: TimeStep) -> None:
         rules, units = self.rules, step.sequence.shape[1]
         for row, lanes, own in step.products(step.before, self.weights, units):
             sums = [

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from lanewise.cpu.blocks import block_range
-from lanewise.cpu.recurrent.gate_products import WholeWeights, gate_products
+from lanewise.cpu.recurrent.gate_products import IntegerWeights, gate_products
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32
 from lanewise.lang import (
@@ -65,7 +65,7 @@ def _limited(x: Vec, limit: float) -> Vec:
 
 
 @dataclass
-class Step:
+class TimeStep:
     """One time step of a few sequences. Each array has a row for each of them."""
 
     projected: Array
@@ -84,7 +84,7 @@ class Step:
         self.before, self.after, self.cell, self.spare = map(self.memory.at, planes)
 
     def products(
-        self, x: Array, weights: Array | WholeWeights, units: Size
+        self, x: Array, weights: Array | IntegerWeights, units: Size
     ) -> Iterator[tuple[Size, Lanes, list[Vec]]]:
         """Loops over vectors of units and rows of `x`, with the row's product for each gate."""
         for rows, lanes, sums in gate_products(
@@ -132,7 +132,7 @@ def _one_by_one(rows: Span, sums: list[list[Vec]]) -> Iterator[tuple[Size, list[
 class Cell(Protocol):
     """Its arrays are views in the plan, and its weights are as `gate_products` takes them."""
 
-    def advance(self, step: Step) -> None: ...
+    def advance(self, step: TimeStep) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class PlainCell:
     weights: Any
     activation: Curve
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: TimeStep) -> None:
         units = step.sequence.shape[1]
         for row, lanes, (own,) in step.products(step.before, self.weights, units):
             step.output(row, lanes, self.activation(own + step.given(row, 0, units, lanes)))
@@ -154,7 +154,7 @@ class GRUCell:
     gate: Curve
     candidate: Curve
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: TimeStep) -> None:
         units = step.sequence.shape[1]
 
         def biased(own: Vec, gate: int, lanes: Lanes) -> Vec:
@@ -194,7 +194,7 @@ class LSTMCell:
     candidate: Curve
     squash: Curve
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: TimeStep) -> None:
         for row, lanes, own in step.products(step.before, self.weights, self.units):
             sums = [x + step.given(row, gate, self.units, lanes) for gate, x in enumerate(own)]
             cell = step.cell[row, unmasked(lanes)]
@@ -246,7 +246,7 @@ def recur(
             for done in loop(steps):
                 at = steps - 1 - done if reverse else done
                 cell.advance(
-                    Step(projected.at(at, rows), sequence.at(at, rows), planes, done, tile)
+                    TimeStep(projected.at(at, rows), sequence.at(at, rows), planes, done, tile)
                 )
             for state, final in zip(last, (steps % 2, 2), strict=False):
                 for row, lanes in _vectors_of(state.at(rows)):
@@ -267,7 +267,7 @@ def recur_once(
     """One step of all sequences, for a cell with a single product. An item is a vector of units."""
     number = as_index(done[()])
     at = projected.shape[0] - 1 - number if reverse else number
-    cell.advance(Step(projected.at(at), sequence.at(at), memory, number, tile, work))
+    cell.advance(TimeStep(projected.at(at), sequence.at(at), memory, number, tile, work))
 
 
 def _rows_of(item: Size, batch: Size, memory: Array) -> Iterator[slice]:

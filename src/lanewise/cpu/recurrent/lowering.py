@@ -10,7 +10,7 @@ from lanewise.base.trees import leaves
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.packing import in_fewest_bytes
-from lanewise.cpu.recurrent.gate_products import WholeWeights
+from lanewise.cpu.recurrent.gate_products import IntegerWeights
 from lanewise.cpu.recurrent.integer_cell import IntegerCell
 from lanewise.cpu.recurrent.kernel import CURVES, Cell, Curve, GRUCell, LSTMCell, PlainCell
 from lanewise.cpu.recurrent.schedule import Recurrence
@@ -23,7 +23,7 @@ from lanewise.ops.integer_lstm import IntegerLSTM
 from lanewise.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
 
 #: A smaller state takes longer to round than that saves, and a larger one is left too few bits.
-_WHOLE_DEPTHS = range(64, 2049)
+_INTEGER_DEPTHS = range(64, 2049)
 
 
 def _has_kernel(op: Recurrent, inputs: Tensors, outputs: Tensors) -> bool:
@@ -88,7 +88,7 @@ def _(op: LSTM, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell
     return LSTMCell(
         weights=packed_gates(weights, lanes)
         if scales is None
-        else packed_whole_gates(weights, scales, lanes),
+        else packed_integer_gates(weights, scales, lanes),
         units=weights.shape[1],
         peepholes=extra.get("peepholes"),
         projection=None if projection is None else packed_gates(projection[None], lanes),
@@ -120,13 +120,13 @@ def packed_gates(weights: NDArray, lanes: int) -> View:
     return View.of(padded.reshape(gates, -1, lanes, depth).transpose(1, 3, 0, 2).copy())
 
 
-def packed_whole_gates(weights: NDArray, scales: NDArray, lanes: int) -> WholeWeights | View:
+def packed_integer_gates(weights: NDArray, scales: NDArray, lanes: int) -> IntegerWeights | View:
     """For weights that are multiples of their unit's scale. Few of them are quicker as floats."""
     gates, units, depth = weights.shape
     scales = scales.reshape(gates, units, 1).astype(F32)
     with np.errstate(all="ignore"):
         steps = np.where(weights == 0, 0, np.rint(weights / scales))
-    if not (depth in _WHOLE_DEPTHS and (abs(steps) <= 255).all()):
+    if not (depth in _INTEGER_DEPTHS and (abs(steps) <= 255).all()):
         return packed_gates(weights, lanes)
     heaviest = max(int(abs(steps).sum(-1).max()), 1)
     full_scale = min(np.iinfo(I16).max, 1 << (np.iinfo(I32).max // heaviest).bit_length() - 1)
@@ -135,4 +135,4 @@ def packed_whole_gates(weights: NDArray, scales: NDArray, lanes: int) -> WholeWe
     )
     pairs = whole.reshape(gates, -1, lanes, ceil_div(depth, 2), 2).transpose(1, 3, 0, 2, 4)
     values = View.of(pairs.reshape(*pairs.shape[:3], -1))
-    return WholeWeights(values, packed_gates(scales, lanes).pick(1, 0), depth, full_scale)
+    return IntegerWeights(values, packed_gates(scales, lanes).pick(1, 0), depth, full_scale)

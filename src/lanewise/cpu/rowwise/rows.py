@@ -27,13 +27,13 @@ from lanewise.lang import (
     Work,
     choose,
     convert,
-    cut,
     least,
     loop,
     maximum,
     most,
     spans,
     target,
+    unrolled_vectors,
     vector_groups,
     vectors,
 )
@@ -299,5 +299,5 @@ def _runs(rows: Lanes, length: int) -> list[Lanes]:
     first, count = rows.start * length, rows.count * length
     return [
         Lanes(first + run.start, most(least(count - run.start, run.width), 0), run.width)
-        for run in cut(0, length * rows.width)
+        for run in unrolled_vectors(0, length * rows.width)
     ]

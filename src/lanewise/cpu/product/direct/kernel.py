@@ -20,7 +20,6 @@ from lanewise.lang import (
     Size,
     Span,
     Work,
-    cut,
     kernel,
     least,
     loop,
@@ -28,6 +27,7 @@ from lanewise.lang import (
     splat,
     target,
     unravel,
+    unrolled_vectors,
     vectors,
     when,
 )  # fmt: skip
@@ -49,18 +49,20 @@ class Lookahead:
     def __init__(self, panels: Array, block: Size, strips: Work) -> None:
         self._next = IndexVar(panels.at(block).address)
         step_bytes = panels.shape[-1] * panels.dtype.itemsize
-        self._pace = least(ceil_div(step_bytes, strips.stop - strips.start), CACHE_LINE)
+        self._bytes = least(ceil_div(step_bytes, strips.stop - strips.start), CACHE_LINE)
 
     def step(self) -> None:
         Array.at_address(self._next.value, U8, ()).prefetch((), level=2)
-        self._next.value += self._pace
+        self._next.value += self._bytes
 
 
 def start_sums(
-    pixels: int, block: Sequence[Lanes], bias: Array | None, dot: Dot = FLOAT32, fold: int = 1
+    pixels: int, block: Sequence[Lanes], bias: Array | None, dot: Dot = FLOAT32, split: int = 1
 ) -> Accumulators:
     """For each pixel, the sums of a block of output channels."""
-    columns = cut(block[0].start * fold, count_of(block) * fold) if fold > 1 else block
+    columns = (
+        unrolled_vectors(block[0].start * split, count_of(block) * split) if split > 1 else block
+    )
     starts = [bias[lanes] if bias else splat(0, dot.sums) for lanes in columns]
     return Accumulators([starts] * pixels, dot)
 
@@ -70,24 +72,26 @@ def add_products(
     inputs: Mapping[int, Array],
     weights: Array,
     depth: Size,
-    fold: int = 1,
+    split: int = 1,
     ahead: Lookahead | None = None,
 ) -> None:
     """For each pixel in `inputs`, adds its `depth` values times the rows of `weights`."""
 
     def step(number: Size, count: int) -> None:
-        values = {pixel: x[Lanes(number * fold, count, fold)] for pixel, x in inputs.items()}
-        row = [weights[number, lanes] for lanes in cut(0, sums.columns * target().lanes)]
+        values = {pixel: x[Lanes(number * split, count, split)] for pixel, x in inputs.items()}
+        row = [
+            weights[number, lanes] for lanes in unrolled_vectors(0, sums.columns * target().lanes)
+        ]
         for pixel, value in values.items():
             sums.add_row(pixel, value, row)
         if ahead:
             ahead.step()
 
-    steps = depth // fold
+    steps = depth // split
     for number in range(steps) if isinstance(steps, int) and steps <= _FEW_STEPS else loop(steps):
-        step(number, fold)
-    if isinstance(depth, int) and depth % fold:
-        step(steps, depth % fold)
+        step(number, split)
+    if isinstance(depth, int) and depth % split:
+        step(steps, depth % split)
 
 
 def store_tile(
@@ -95,16 +99,16 @@ def store_tile(
     y: Output[Array],
     pixels: Span,
     block: Sequence[Lanes],
-    fold: int = 1,
+    split: int = 1,
     joined: Output[Array] | None = None,
 ) -> None:
-    """`y` is the row. In `joined`, each `fold` pixels of it are one, to fill the vectors."""
+    """`y` is the row. In `joined`, each `split` pixels of it are one, to fill the vectors."""
     together, by_pixel = 1, sums.values()
-    if joined and pixels.count % fold == 0:
-        together, y, block = fold, joined, cut(0, count_of(block) * fold)
+    if joined and pixels.count % split == 0:
+        together, y, block = split, joined, unrolled_vectors(0, count_of(block) * split)
     for pixel in range(0, pixels.count, together):
         values = [value for own in by_pixel[pixel : pixel + together] for value in own]
-        for _ in range(fold.bit_length() - 1):
+        for _ in range(split.bit_length() - 1):
             pairs = zip(values[::2], [*values[1::2], values[-1]], strict=False)
             values = [even + odd for even, odd in (deinterleave(*pair) for pair in pairs)]
         for lanes, value in zip(block, values, strict=True):
@@ -144,12 +148,12 @@ def convolve(
             ahead = Lookahead(panels, blocks.stop, part) if passes.look_ahead else None
             for row, strip in strips_of(part, y if in_runs else x, y, across, tile.rows):
                 for block, first, lanes in blocks_of(y.shape[-1], columns, blocks):
-                    sums = start_sums(strip.pixels.count, lanes, bias, dot, tile.fold)
+                    sums = start_sums(strip.pixels.count, lanes, bias, dot, tile.split)
                     panel = panels.at(block).from_column(first)
                     for taps, inputs in taps_of(x.at(*row[:shared]), windows, row[shared:], strip):
-                        add_products(sums, inputs, panel.at(*taps), depth, tile.fold, ahead)
+                        add_products(sums, inputs, panel.at(*taps), depth, tile.split, ahead)
                     side_by_side = joined and joined.at(*row)
-                    store_tile(sums, y.at(*row), strip.pixels, lanes, tile.fold, side_by_side)
+                    store_tile(sums, y.at(*row), strip.pixels, lanes, tile.split, side_by_side)
 
     items = passes.items(y.shape[separate:], tile.rows, columns)
     whole: list[tuple[Size, Work]] = [(0, work)]
@@ -181,7 +185,7 @@ def _runs(x: Array, windows: Sequence[Window], row: Sequence[Size], strip: Strip
         start = IndexVar(line.at(first).address)
         if window.is_padded:
             with when(as_condition(first < 0) | (first + length > width * depth)):
-                for lanes in cut(0, length):
+                for lanes in unrolled_vectors(0, length):
                     padded[lanes] = 0
                 inside = most(first, 0)
                 for lanes in vectors(inside, most(least(first + length, width * depth), inside)):

@@ -11,7 +11,7 @@ from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.lowering import Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.kernel import convolve
-from lanewise.cpu.product.direct.tiles import FOLDS, Product, register_tile
+from lanewise.cpu.product.direct.tiles import SPLITS, Product, register_tile
 from lanewise.cpu.product.layer import Layer
 from lanewise.cpu.strips import plain_strips, strip_count
 from lanewise.cpu.tiles import Tile, even_size
@@ -87,10 +87,10 @@ def product_step(plan: Plan, layer: Layer) -> tuple[Launch, Dim, Dim]:
     # Outer axes up to the last along which the weights differ are products of their own.
     separate = max((at for at, n in enumerate(weights.shape[: len(outer)], 1) if n != 1), default=0)
     is_constant = weights.data is not None and (bias is None or bias.data is not None)
-    folds = FOLDS if is_constant and x.has_dense_rows else (1,)
+    splits = SPLITS if is_constant and x.has_dense_rows else (1,)
     joins = {
         n: out.side_by_side(n)
-        for n in folds[1:]
+        for n in splits[1:]
         if not separate and out.shape[-1] * n <= 8 * target.lanes
     }
     sizes = Product(
@@ -102,17 +102,17 @@ def product_step(plan: Plan, layer: Layer) -> tuple[Launch, Dim, Dim]:
         tuple(n for n in joins if joins[n]),
         layer.dot,
     )
-    tile = register_tile(sizes, target, folds)
+    tile = register_tile(sizes, target, splits)
     is_plain = plain_strips(windows[-1], x.shape[-2], out.shape[-2], tile.rows) is not None
     if sizes.joinable and not (is_plain or in_runs or windows[-1] == Window(1)):
         sizes = replace(sizes, joinable=())
-        tile = register_tile(sizes, target, folds)
+        tile = register_tile(sizes, target, splits)
     pixels = product(out.shape[separate:-1])
     if weights.data is not None and isinstance(pixels, int) and pixels <= _FEW_PIXELS:
         weights = View.of(_in_fewest_bytes(weights.data, target))
     panels = _panels(plan, weights, tile, len(outer))
-    if bias is not None and tile.fold > 1:
-        bias = View.of(_spaced(bias.data, tile.fold))
+    if bias is not None and tile.split > 1:
+        bias = View.of(_spaced(bias.data, tile.split))
 
     blocks = panels.shape[len(outer)]
     block_bytes = typical(product(panels.shape[len(outer) + 1 :])) * panels.dtype.itemsize
@@ -123,7 +123,7 @@ def product_step(plan: Plan, layer: Layer) -> tuple[Launch, Dim, Dim]:
         weights=panels.broadcast_to((*outer, *panels.shape[len(outer) :])),
         bias=bias and bias.broadcast_to((*outer, bias.shape[-1])),
         y=out,
-        joined=joins[tile.fold] if sizes.is_joined(tile, target) else None,
+        joined=joins[tile.split] if sizes.is_joined(tile, target) else None,
         windows=windows,
         dot=layer.dot,
         tile=tile,
@@ -170,7 +170,7 @@ def _panels(plan: Plan, weights: View, tile: Tile, outer: int) -> View:
     *leading, depth, channels = weights.shape
     blocks = ceil_div(channels, columns)
     if (data := weights.data) is not None:
-        return View.of(np.moveaxis(packed(data, columns, tile.fold), -3, outer))
+        return View.of(np.moveaxis(packed(data, columns, tile.split), -3, outer))
     panels = View.fresh((*leading[:outer], blocks, *leading[outer:], depth, columns), weights.dtype)
     by_block, whole = panels.move_axis(outer, -2), channels // columns
     copy(plan, weights.split_last(whole, columns), by_block.slice(-2, 0, whole))
@@ -180,22 +180,22 @@ def _panels(plan: Plan, weights: View, tile: Tile, outer: int) -> View:
     return panels
 
 
-def packed(weights: NDArray, columns: int, fold: int = 1) -> NDArray:
-    """(…, depth, channels) to (…, block, step, column · fold), filled up with zeros."""
+def packed(weights: NDArray, columns: int, split: int = 1) -> NDArray:
+    """(…, depth, channels) to (…, block, step, column · split), filled up with zeros."""
     *leading, depth, channels = weights.shape
-    steps, blocks = ceil_div(depth, fold), ceil_div(channels, columns)
-    if (steps * fold, blocks * columns) != (depth, channels):
-        full = np.zeros((*leading, steps * fold, blocks * columns), weights.dtype)
+    steps, blocks = ceil_div(depth, split), ceil_div(channels, columns)
+    if (steps * split, blocks * columns) != (depth, channels):
+        full = np.zeros((*leading, steps * split, blocks * columns), weights.dtype)
         full[..., :depth, :channels] = weights
         weights = full
-    parts = weights.reshape(*leading, steps, fold, blocks, columns)
+    parts = weights.reshape(*leading, steps, split, blocks, columns)
     ordered = np.moveaxis(parts, (-2, -3), (-4, -1))
-    return ordered.reshape(*leading, blocks, steps, columns * fold)
+    return ordered.reshape(*leading, blocks, steps, columns * split)
 
 
-def _spaced(bias: NDArray | None, fold: int) -> NDArray:
+def _spaced(bias: NDArray | None, split: int) -> NDArray:
     """The bias in the first of each channel's partial sums."""
     assert bias is not None
-    spaced = np.zeros((*bias.shape[:-1], bias.shape[-1] * fold), F32)
-    spaced[..., ::fold] = bias
+    spaced = np.zeros((*bias.shape[:-1], bias.shape[-1] * split), F32)
+    spaced[..., ::split] = bias
     return spaced

@@ -12,7 +12,7 @@ from lanewise.lang import Target
 from lanewise.lang.dots import FLOAT32, Dot
 
 _MOST_ROWS = 16
-FOLDS = (1, 2, 4, 8, 16)
+SPLITS = (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class Product:
     channels: Dim
     #: About how many instructions the epilogue takes for a vector.
     epilogue: int = 0
-    #: The folds for which neighbouring pixels of the output can be stored as one.
+    #: The splits for which neighbouring pixels of the output can be stored as one.
     joinable: tuple[int, ...] = ()
     dot: Dot = FLOAT32
 
     def is_joined(self, tile: Tile, target: Target) -> bool:
-        fits = tile.columns(target.lanes) == self.channels and tile.rows % tile.fold == 0
-        return fits and tile.fold in self.joinable
+        fits = tile.columns(target.lanes) == self.channels and tile.rows % tile.split == 0
+        return fits and tile.split in self.joinable
 
     def cycles(self, tile: Tile, target: Cpu) -> float:
         """An estimate, from the busiest part of the core."""
         pixels, depth, channels = map(typical, (self.pixels, self.depth, self.channels))
         costs = target.costs
-        steps = self.taps * ceil_div(depth, tile.fold)
-        vectors = ceil_div(channels * tile.fold, target.lanes)
+        steps = self.taps * ceil_div(depth, tile.split)
+        vectors = ceil_div(channels * tile.split, target.lanes)
         streams = steps * vectors * target.vector_bytes > target.l1_bytes // 2
         weight_cycles = target.vector_bytes / costs.l2_rate if streams else 0
         total, each = 0.0, costs.dot(self.dot, target)
@@ -49,17 +49,19 @@ class Product:
                 step = max(arithmetic, loads, LATENCY, width * weight_cycles)
                 step += costs.float_load * loads
                 together = (
-                    tile.fold if self.is_joined(tile, target) and rows % tile.fold == 0 else 1
+                    tile.split if self.is_joined(tile, target) and rows % tile.split == 0 else 1
                 )
-                finishing = self._finishing(width * together, tile.fold, costs)
+                finishing = self._finishing(width * together, tile.split, costs)
                 finish = costs.float_tile + rows / together * finishing
                 total += row_times * times * (steps * step + finish)
         return total
 
-    def _finishing(self, vectors: int, fold: int, costs: Costs) -> float:
+    def _finishing(self, vectors: int, split: int, costs: Costs) -> float:
         """Cycles to add up the partial sums in `vectors`, and store the results."""
-        additions = sum(ceil_div(vectors, 2 << level) for level in range(fold.bit_length() - 1))
-        return float(costs.lane_sum * additions + ceil_div(vectors, fold) * (1 + self.epilogue / 2))
+        additions = sum(ceil_div(vectors, 2 << level) for level in range(split.bit_length() - 1))
+        return float(
+            costs.lane_sum * additions + ceil_div(vectors, split) * (1 + self.epilogue / 2)
+        )
 
 
 def _pieces(length: int, size: int) -> list[tuple[int, int]]:
@@ -67,27 +69,27 @@ def _pieces(length: int, size: int) -> list[tuple[int, int]]:
     return [(n, k) for n, k in ((size, length // size), (length % size, 1)) if n and k]
 
 
-def _tiles(target: Target, folds: tuple[int, ...], dot: Dot) -> Iterator[Tile]:
+def _tiles(target: Target, splits: tuple[int, ...], dot: Dot) -> Iterator[Tile]:
     # Besides accumulators and weights, the broadcast inputs and a product that is yet to be added.
     spare = target.input_registers + (not dot.is_fused(target))
-    for fold in folds:
+    for split in splits:
         for vectors in range(1, 9):
             most_rows = (target.registers - spare - vectors) // vectors
-            if fold <= target.lanes:
+            if split <= target.lanes:
                 yield from (
-                    Tile(n, vectors, fold) for n in range(1, min(most_rows, _MOST_ROWS) + 1)
+                    Tile(n, vectors, split) for n in range(1, min(most_rows, _MOST_ROWS) + 1)
                 )
 
 
 @lru_cache(maxsize=1024)
-def register_tile(product: Product, target: Cpu, folds: tuple[int, ...]) -> Tile:
+def register_tile(product: Product, target: Cpu, splits: tuple[int, ...]) -> Tile:
     """The tile with the fewest cycles among those whose accumulators stay in registers."""
     pixels, channels = product.pixels, typical(product.channels)
 
     def is_candidate(tile: Tile) -> bool:
-        if tile.vectors > ceil_div(channels * tile.fold, target.lanes):
+        if tile.vectors > ceil_div(channels * tile.split, target.lanes):
             return False
-        if tile.fold > 1 and (channels % target.lanes == 0 or product.dot != FLOAT32):
+        if tile.split > 1 and (channels % target.lanes == 0 or product.dot != FLOAT32):
             return False
         return tile.rows == even_size(pixels, tile.rows) or (
             product.is_joined(tile, target) and tile.rows <= typical(pixels)
@@ -101,7 +103,7 @@ def register_tile(product: Product, target: Cpu, folds: tuple[int, ...]) -> Tile
         per_pixel = long.cycles(tile, target) / (64 * tile.rows)
         return per_pixel * max(typical(pixels), 16) + product.cycles(tile, target) / 8
 
-    tiles = _tiles(target, folds, product.dot)
+    tiles = _tiles(target, splits, product.dot)
     return min(filter(is_candidate, tiles), key=cycles)
 
 

@@ -19,13 +19,13 @@ from lanewise.lang import (
     Size,
     Vec,
     Work,
-    cut,
     forever,
     kernel,
     least,
     spans,
     target,
     unravel,
+    unrolled_vectors,
     vectors,
 )
 from lanewise.lang.dots import Dot
@@ -89,7 +89,7 @@ def _column_products(
     """As `_row_products`, with lanes along the columns of `a`."""
     count = stop - start
     if isinstance(count, int) and count <= target().lanes * target().registers // 2:
-        group = cut(start, count)
+        group = unrolled_vectors(start, count)
         yield from zip(group, _columns_in_registers(a, x, group, dot), strict=True)
         return
     sums = Array.on_stack((_MOST_SUMS,), F32)

@@ -27,22 +27,22 @@ from lanewise.lang import (
     Work,
     as_index,
     convert,
-    cut,
     kernel,
     least,
     loop,
     target,
     unravel,
+    unrolled_vectors,
     when,
 )  # fmt: skip
-from lanewise.lang.control import settled
+from lanewise.lang.control import materialised
 from lanewise.lang.dots import PICKED_FROM, add_halves, half_sums, pick_inputs
 from lanewise.lang.targets import CACHE_LINE
 from lanewise.ops.windows import Window
 
 
 @dataclass(frozen=True)
-class Steps(Generic[Memory]):
+class DepthSteps(Generic[Memory]):
     """The steps of every block of output channels, one block after the other."""
 
     scheme: Scheme
@@ -53,7 +53,7 @@ class Steps(Generic[Memory]):
     #: (step, channel and depth), then any picks. They may be narrower than the dot product's.
     weights: Memory
 
-    def of_block(self: "Steps[Array]", block: Size) -> tuple[Size, Size]:
+    def of_block(self: "DepthSteps[Array]", block: Size) -> tuple[Size, Size]:
         if isinstance(self.firsts, int):
             return block * self.firsts, (block + 1) * self.firsts
         return as_index(self.firsts[block]), as_index(self.firsts[block + 1])
@@ -64,7 +64,7 @@ def convolve_integers(
     work: Work,
     x: Array,
     zero: ZeroPoint[Array],
-    steps: Steps[Array],
+    steps: DepthSteps[Array],
     y: Output[Array],
     windows: tuple[Window, Window],
     tile: ProductTile,
@@ -119,7 +119,7 @@ def _fetch_ahead(address: IndexVar, lines: int) -> None:
 def _sums(
     starts: Sequence[Sequence[Vec]],
     inputs: Array,
-    steps: Steps[Array],
+    steps: DepthSteps[Array],
     first: Size,
     stop: Size,
     unroll: int,
@@ -136,25 +136,27 @@ def _sums(
     return sums.values()
 
 
-def _add_in_int16(sums: Accumulators, x: Array, steps: Steps[Array], span: Span) -> None:
+def _add_in_int16(sums: Accumulators, x: Array, steps: DepthSteps[Array], span: Span) -> None:
     halves: dict[Var, Vec] = {}
     for step in span:
         inputs, weights = _factors(sums, x, steps, step)
         for pixel, own in enumerate(inputs):
             for column, weight in enumerate(weights):
                 total, new = sums.at(pixel, column), half_sums(own, weight)
-                halves[total] = settled(halves[total] + new if total in halves else new)
+                halves[total] = materialised(halves[total] + new if total in halves else new)
     for total, value in halves.items():
         total.value = add_halves(total.value, value)
 
 
 def _factors(
-    sums: Accumulators, x: Array, steps: Steps[Array], step: Size
+    sums: Accumulators, x: Array, steps: DepthSteps[Array], step: Size
 ) -> tuple[Iterator[Vec], list[Vec]]:
     """What one step has for a tile: each pixel's inputs, and each vector's weights."""
     dot, lanes, pixels = sums.dot, target().lanes, range(sums.rows)
     offset, record, width = as_index(steps.offsets[step]), steps.weights.at(step), lanes * dot.depth
-    weights = [convert(record[at], dot.weights) for at in cut(0, sums.columns * width, width)]
+    weights = [
+        convert(record[at], dot.weights) for at in unrolled_vectors(0, sums.columns * width, width)
+    ]
     if not steps.scheme.picks:
         own = Lanes.whole(offset, dot.depth)
         return (x[pixel, own].bits_as(I32).spread(lanes) for pixel in pixels), weights

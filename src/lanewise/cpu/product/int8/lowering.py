@@ -10,7 +10,7 @@ from lanewise.cpu.costs import Cpu
 from lanewise.cpu.lowering import Plan
 from lanewise.cpu.product.int8 import tiles
 from lanewise.cpu.product.int8.kernel import convolve_integers
-from lanewise.cpu.product.int8.packing import StepList
+from lanewise.cpu.product.int8.packing import DepthStepList
 from lanewise.cpu.product.int8.sums import ZeroPoint, input_shift
 from lanewise.cpu.product.layer import Layer
 from lanewise.graph import Dim, NDArray, View
@@ -54,7 +54,7 @@ class Int8Direct:
                 np.add.outer(np.arange(down.size) * int(buffer.shape[1]), taps).ravel() * inputs
             )
 
-        steps = StepList.of(runs, starts, scheme, tile.vectors, target.lanes)
+        steps = DepthStepList.of(runs, starts, scheme, tile.vectors, target.lanes)
         blocks, count = steps.plain
         passes = patch.rows * ceil_div(min(patch.columns, max(typical(width), 1)), tile.pixels)
         if runs.size > target.l1_bytes and passes > 1:
@@ -63,7 +63,7 @@ class Int8Direct:
         launch = convolve_integers(
             x=x,
             zero=zero_point_of(plan, zero, runs, dot),
-            steps=steps.packed(tile.unroll, narrow=passes == 1),
+            steps=steps.packed(tile.unroll, as_bytes=passes == 1),
             y=out,
             windows=windows,
             tile=tile,
@@ -115,7 +115,9 @@ def _quickest_scheme(
         every = ceil_div(runs.size, max(_SAMPLE, columns * number * length))
         sample = runs[np.arange(outputs) // columns % every == 0]
         most = 2 * count if scheme.dot == UINT8_IN_PAIRS else math.inf
-        steps = StepList.of(sample, np.zeros(number, int), scheme, tile.vectors, target.lanes, most)
+        steps = DepthStepList.of(
+            sample, np.zeros(number, int), scheme, tile.vectors, target.lanes, most
+        )
         if (needed := cycles(len(steps.blocks) / steps.plain[0])) < least:
             best, least = (scheme, tile), needed
     assert best is not None

@@ -5,8 +5,8 @@ from math import inf
 
 import numpy as np
 
-from lanewise.cpu.product.int8.kernel import Steps
-from lanewise.cpu.product.int8.pair_order import with_light_pairs
+from lanewise.cpu.product.int8.kernel import DepthSteps
+from lanewise.cpu.product.int8.pair_order import with_safe_pairs
 from lanewise.cpu.product.int8.tiles import Scheme
 from lanewise.graph import NDArray, View
 from lanewise.graph.dims import ceil_div, round_up
@@ -62,10 +62,10 @@ def fitting_part(weights: NDArray, dot: Dot, together: int = 1) -> NDArray:
 
 
 @dataclass(frozen=True)
-class StepList:
-    """Steps in no order: for each, its block of output channels, its offset, and its weights.
+class DepthStepList:
+    """DepthSteps in no order: for each, its block of output channels, its offset, and its weights.
 
-    Steps whose weights are all zero are left out. A weight too large for the dot product, as a
+    DepthSteps whose weights are all zero are left out. A weight too large for the dot product, as a
     zero point can make it, is spread over several steps that read the same inputs.
     """
 
@@ -79,7 +79,7 @@ class StepList:
     @staticmethod
     def of(
         runs: NDArray, starts: NDArray, scheme: Scheme, vectors: int, lanes: int, most: float = inf
-    ) -> "StepList":
+    ) -> "DepthStepList":
         """`runs` is (channel, run, input). A run's inputs are neighbours from its start on.
 
         Once there are more than `most` steps for each block, the list is left unfinished.
@@ -91,7 +91,7 @@ class StepList:
         by_block = runs.reshape(blocks, vectors, lanes, *runs.shape[1:])
         within, picks = np.arange(0, length, depth), None
         if scheme.picks:
-            by_block, within, picks = with_light_pairs(by_block, length)
+            by_block, within, picks = with_safe_pairs(by_block, length)
         offsets = np.add.outer(starts, within).ravel()
         left = _by_step(by_block.reshape(blocks, columns, -1), depth)
         numbers = np.arange(len(left))
@@ -111,10 +111,10 @@ class StepList:
             by_step = _by_step(picks.reshape(blocks, lanes, -1), depth)
             weights = np.concatenate([weights, by_step[numbers]], axis=1)
         block, step = np.divmod(numbers, len(offsets))
-        return StepList(scheme, block, offsets[step], weights, (blocks, len(offsets)))
+        return DepthStepList(scheme, block, offsets[step], weights, (blocks, len(offsets)))
 
-    def packed(self, unroll: int, *, narrow: bool) -> Steps[View]:
-        """By block, each with a multiple of `unroll` steps. `narrow` asks to store bytes."""
+    def packed(self, unroll: int, *, as_bytes: bool) -> DepthSteps[View]:
+        """By block, each with a multiple of `unroll` steps. `as_bytes` is a wish to store those."""
         blocks, plain = self.plain
         counts = np.bincount(self.blocks, minlength=blocks)
         padded = round_up(counts, unroll)
@@ -132,9 +132,9 @@ class StepList:
             table[places] = rows
             return View.of(table).slice(0, 0, length)
 
-        stored = I8 if narrow and _are_bytes(self.weights) else self.scheme.dot.weights
+        stored = I8 if as_bytes and _are_bytes(self.weights) else self.scheme.dot.weights
         is_brief = plain <= _BRIEF and (padded == plain).all()
-        return Steps(
+        return DepthSteps(
             self.scheme,
             plain if is_brief else View.of(firsts.astype(I32)),
             laid_out(self.offsets, I32),

@@ -14,7 +14,7 @@ from lanewise.lang.dots import MOST_PAIR_WEIGHT, PICKED_FROM, UINT8_IN_PAIRS
 _MOST_SWAPS = 32
 
 
-def with_light_pairs(weights: NDArray, length: int) -> tuple[NDArray, NDArray, NDArray]:
+def with_safe_pairs(weights: NDArray, length: int) -> tuple[NDArray, NDArray, NDArray]:
     """For weights of (block, vector, lane, run, input), padded from `length` to whole steps.
 
     Gives them reordered; where in the run each step's `PICKED_FROM` neighbours start; and, without
@@ -43,7 +43,7 @@ def _reorder(weights: NDArray) -> NDArray:
     """Reorders (channel, sum, term) in place, alike for all channels. Gives the old places.
 
     Each turn, every sum that has a heavy pair swaps one of its terms: for one that leaves both
-    pairs light if there is any, and otherwise for one that moves the trouble elsewhere.
+    pairs safe if there is any, and otherwise for one that moves the trouble elsewhere.
     """
     _, count, size = weights.shape
     places = np.tile(np.arange(size, dtype=I8), (count, 1))
@@ -51,14 +51,14 @@ def _reorder(weights: NDArray) -> NDArray:
     for turn in range(_MOST_SWAPS):
         own = (weights[:, sums] if turn else weights).astype(I16)
         own.clip(-MOST_PAIR_WEIGHT, MOST_PAIR_WEIGHT, out=own)
-        is_heavy = ~_are_light(own[..., ::2], own[..., 1::2])
+        is_heavy = ~_are_safe(own[..., ::2], own[..., 1::2])
         unsolved = np.flatnonzero(is_heavy.any(1))
         if not unsolved.size:
             break
         sums, own, each = sums[unsolved], own[:, unsolved], np.arange(len(unsolved))
         moved = 2 * is_heavy[unsolved].argmax(1) + turn % 2
-        suits = _are_light(own[:, each, moved ^ 1, None], own)
-        also_suits = _are_light(own[:, each, moved, None], own)[:, terms ^ 1]
+        suits = _are_safe(own[:, each, moved ^ 1, None], own)
+        also_suits = _are_safe(own[:, each, moved, None], own)[:, terms ^ 1]
         preference = ((terms * 5 + turn * 3) % size).astype(I8)
         scores = (suits.view(I8) + (suits & also_suits)) * np.int8(size) + preference
         scores[each, moved ^ 1] = -1
@@ -68,5 +68,5 @@ def _reorder(weights: NDArray) -> NDArray:
     return places
 
 
-def _are_light(a: NDArray, b: NDArray) -> NDArray:
+def _are_safe(a: NDArray, b: NDArray) -> NDArray:
     return np.asarray((abs(a + b) <= MOST_PAIR_WEIGHT).all(0))

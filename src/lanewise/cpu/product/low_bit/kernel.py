@@ -18,13 +18,13 @@ from lanewise.lang import (
     Vec,
     Work,
     convert,
-    cut,
     fma,
     kernel,
     least,
     loop,
     spans,
     unravel,
+    unrolled_vectors,
 )
 
 
@@ -36,14 +36,14 @@ class LowBitWeights(Generic[Memory]):
     #: Whether each zero point times its scale is exact, so that one multiply-add makes a weight.
     has_exact_offsets: bool
     #: (panel, group, word, column) of uint32, with the first weight in the lowest bits.
-    words: Memory
+    fields: Memory
     #: Both (panel, group, column).
     scales: Memory
     zero_points: Memory
 
     @property
     def width(self) -> int:
-        width = self.words.shape[-1]
+        width = self.fields.shape[-1]
         assert isinstance(width, int)
         return width
 
@@ -51,16 +51,16 @@ class LowBitWeights(Generic[Memory]):
         self: "LowBitWeights[Array]", panel: Size, count: int
     ) -> Iterator[tuple[Size, list[Vec]]]:
         """Loops over the depth, with the real weights in the panel's first `count` vectors."""
-        _, groups, length, _ = self.words.shape
-        columns, in_word = cut(0, self.width)[:count], 32 // self.bits
+        _, groups, length, _ = self.fields.shape
+        columns, in_word = unrolled_vectors(0, self.width)[:count], 32 // self.bits
         for group in loop(groups):
             scales = [self.scales[panel, group, lanes] for lanes in columns]
             zeros = [convert(self.zero_points[panel, group, lanes], F32) for lanes in columns]
             offsets = [-zero * scale for zero, scale in zip(zeros, scales, strict=True)]
             for at in loop(length):
-                words = [self.words[panel, group, at, lanes] for lanes in columns]
+                fields = [self.fields[panel, group, at, lanes] for lanes in columns]
                 for field in range(in_word):
-                    steps = [self._field(word, field) for word in words]
+                    steps = [self._field(word, field) for word in fields]
                     if self.has_exact_offsets:
                         row = list(map(fma, steps, scales, offsets))
                     else:
@@ -87,7 +87,7 @@ def low_bit_row(work: Work, x: Array, weights: LowBitWeights[Array], y: Output[A
 @kernel
 def unpack_panel(work: Work, weights: LowBitWeights[Array], floats: Array) -> None:
     """A kernel of its own, or its constants would keep registers that the sums need."""
-    columns = cut(0, weights.width)
+    columns = unrolled_vectors(0, weights.width)
     for step, row in weights.rows(work.start, len(columns)):
         for lanes, value in zip(columns, row, strict=True):
             floats[step, lanes] = value

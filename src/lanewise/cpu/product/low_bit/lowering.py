@@ -37,10 +37,12 @@ def lower_low_bit(
     packed, scales, zeros = (np.asarray(view.data) for view in constants)
     tile, depth = low_bit_tile(plan.target), x.shape[-1]
     width, band = tile.columns(plan.target.lanes), _BAND_TILES * tile.rows
-    words = np.ascontiguousarray(packed).view(U32)
+    fields = np.ascontiguousarray(packed).view(U32)
     offsets = zeros.astype(F64) * scales
     is_exact = bool((offsets == offsets.astype(F32)).all())
-    weights = LowBitWeights(op.bits, is_exact, *(_panels(y, width) for y in (words, scales, zeros)))
+    weights = LowBitWeights(
+        op.bits, is_exact, *(_panels(y, width) for y in (fields, scales, zeros))
+    )
     out, (x,) = out.merged_with(plan.dense(as_float32(plan, x), rows_only=True), keep=1)
     floats = View.fresh((depth, width), F32, per_thread=True)
     *outer, rows, columns = out.shape

@@ -16,13 +16,13 @@ from lanewise.lang import (
     Size,
     Work,
     as_index,
-    cut,
     kernel,
     least,
     loop,
     same,
     splat,
     unravel,
+    unrolled_vectors,
     vectors,
     when,
 )
@@ -97,7 +97,7 @@ def _add_run(
     """A short strip has too few sums to hide their latency, so it keeps several copies of each."""
     size, copies = inputs.shape[1], weights.values.shape[1]
     assert isinstance(size, int) and isinstance(copies, int)
-    strip, channel = cut(0, size), sums.at(as_index(weights.channels[at, slot]))
+    strip, channel = unrolled_vectors(0, size), sums.at(as_index(weights.channels[at, slot]))
     starts = [splat(0) if at == 0 else channel[lanes] for lanes in strip]
     totals = Accumulators([starts], copies=copies)
     for step in loop(*(as_index(weights.starts[at, slot + end]) for end in (0, 1))):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lanewise.cpu.costs import Cpu
-from lanewise.cpu.product.direct.tiles import FOLDS, Product, register_tile
+from lanewise.cpu.product.direct.tiles import SPLITS, Product, register_tile
 from lanewise.cpu.product.winograd.kernel import Axes, Axis
 from lanewise.cpu.product.winograd.transforms import MinimalFilter
 from lanewise.graph import Dim, Shape
@@ -36,8 +36,8 @@ def all_schemes(
     windows: tuple[Window, ...], shape: Shape, inputs: int, target: Cpu, dot: Dot
 ) -> Iterator[Scheme]:
     """All for an output of `shape`."""
-    channels, costs, is_whole = int(shape[-1]), target.costs, dot.sums.kind == "i"
-    for down, across in itertools.product(*(_cuts(window, is_whole) for window in windows)):
+    channels, costs, is_integer = int(shape[-1]), target.costs, dot.sums.kind == "i"
+    for down, across in itertools.product(*(_axes_for(window, is_integer) for window in windows)):
         axes, depth = (down, across), ceil_div(inputs * down.parts * across.parts, dot.depth)
         points = axes[0].filter.size * axes[1].filter.size
         if points > _MOST_POINTS:
@@ -50,7 +50,7 @@ def all_schemes(
         for chosen, blocks in _blockings(all_patches):
             block = chosen or patches
             sizes = Product(block, depth, 1, channels, dot=dot)
-            each = points * sizes.cycles(register_tile(sizes, target, FOLDS), target)
+            each = points * sizes.cycles(register_tile(sizes, target, SPLITS), target)
             scratch = 4 * points * block * (depth + channels)
             is_far = weight_bytes + scratch > target.l2_bytes * 3 // 4
             fetching = costs.with_fetching(each, weight_bytes)
@@ -76,14 +76,14 @@ def _blockings(patches: Dim) -> Iterator[tuple[int | None, float]]:
     yield None, 1
 
 
-def _cuts(window: Window, is_whole: bool) -> list[Axis]:
+def _axes_for(window: Window, is_integer: bool) -> list[Axis]:
     if window.size == 1:
-        return [Axis(window, MinimalFilter(1, 1, is_whole))]
+        return [Axis(window, MinimalFilter(1, 1, is_integer))]
     lengths = [window.size] if window.size <= 7 else []
     lengths += [3, 4, 5] if window.size > 5 else []
-    sizes = (4, 6) if is_whole else (4, 6, 8)
+    sizes = (4, 6) if is_integer else (4, 6, 8)
     pairs = ((size - taps + 1, taps) for taps in lengths for size in sizes if size > taps)
-    return [Axis(window, MinimalFilter(*pair, is_whole)) for pair in pairs]
+    return [Axis(window, MinimalFilter(*pair, is_integer)) for pair in pairs]
 
 
 def patch_grid(axes: Axes, shape: Shape) -> Shape:

@@ -24,7 +24,7 @@ class MinimalFilter:
     outputs: int
     taps: int
     #: Whether it stays in integers, for a size up to 6. Its results then come `scale` times over.
-    is_whole: bool = False
+    is_integer: bool = False
 
     @property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class MinimalFilter:
 
     @property
     def scale(self) -> int:
-        return math.lcm(*map(int, self._divisors)) if self.is_whole else 1
+        return math.lcm(*map(int, self._divisors)) if self.is_integer else 1
 
     @cached_property
     def _filter_matrix(self) -> NDArray:
