@@ -43,7 +43,7 @@ def check(seed):
     try:
         model = lw.load(case.model.SerializeToString(), cache=False, **settings)
         for feeds, expected in case.runs:
-            _compare([*model.run(feeds).values()], expected, _neighbours(case, feeds))
+            compare(case, feeds, [*model.run(feeds).values()], expected)
     except Exception as error:
         shapes = [x.shape for x in feeds.values()]
         error.add_note(f"{settings}, on {draft.palette} values of {shapes}:\n{_text(case.model)}")
@@ -60,13 +60,14 @@ def case_of(seed):
             model = draft.model(FAMILIES[seed % len(FAMILIES)].write(draft))
             if draft.chance(0.3):
                 model = onnx.shape_inference.infer_shapes(model)
-            return Case(draft, model, _accepted_runs(model, draft.feeds))
+            return accepted(draft, model)
         except (UnsuitableError, RuntimeRefusesError) as error:
             reason = error
     raise RuntimeRefusesError(reason)
 
 
-def _accepted_runs(model, all_feeds):
+def accepted(draft, model):
+    all_feeds = draft.feeds
     if any(node.op_type in CRASHING_IF_EMPTY for node in model.graph.node):
         all_feeds = [feeds for feeds in all_feeds if all(x.size for x in feeds.values())]
     runs, session = [], None
@@ -77,7 +78,7 @@ def _accepted_runs(model, all_feeds):
         except Exception as error:  # Its errors have no common base.
             if session is None or (not runs and feeds is all_feeds[-1]):
                 raise RuntimeRefusesError(error) from None
-    return runs
+    return Case(draft, model, runs)
 
 
 def _neighbours(case, feeds):
@@ -86,11 +87,11 @@ def _neighbours(case, feeds):
         yield twin.run(None, feeds)
 
 
-def _compare(results, expected, neighbours):
+def compare(case, feeds, results, expected):
     """Most results need few neighbours to be explained, so they are made one at a time."""
     # The runtime flushes some subnormal numbers to zero.
     slacks = [float(np.finfo(x.dtype).tiny) if x.dtype.kind == "f" else 0 for x in expected]
-    neighbours = islice(neighbours, _MOST_NEIGHBOURS)
+    neighbours = islice(_neighbours(case, feeds), _MOST_NEIGHBOURS)
     while True:
         try:
             for at, each in enumerate(zip(results, expected, slacks, strict=True)):
