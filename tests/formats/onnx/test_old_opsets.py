@@ -6,7 +6,7 @@ import pytest
 from tests.formats.onnx.models import Fed, check_with_peer, floats, integers, one_node
 
 F = np.float32
-IMAGE, BLOCK, ROWS = floats(2, 4, 5, 6), floats(2, 3, 4), floats(5, 2, 3)
+IMAGE, BLOCK, ROWS = floats(2, 4, 5, 6), floats(2, 3, 4, low=-0.6), floats(5, 2, 3)
 POSITIVE = floats(4, low=0.5)
 EMPTY = F([])
 

@@ -58,12 +58,20 @@ def case_of(seed):
         draft = Draft(rng, opset, palette, F16 if rng.random() < 0.1 else F32, rng.random() < 0.5)
         try:
             model = draft.model(FAMILIES[seed % len(FAMILIES)].write(draft))
-            if draft.chance(0.3):
-                model = onnx.shape_inference.infer_shapes(model)
-            return accepted(draft, model)
+            annotated = _with_shapes(model)
+            return accepted(draft, annotated if draft.chance(0.3) else model)
         except (UnsuitableError, RuntimeRefusesError) as error:
             reason = error
     raise RuntimeRefusesError(reason)
+
+
+def _with_shapes(model):
+    """Exporters often declare the shapes of inner tensors."""
+    model = onnx.shape_inference.infer_shapes(model)
+    shapes = (x.type.tensor_type.shape for x in model.graph.value_info)
+    if any(dim.dim_value < 0 for shape in shapes for dim in shape.dim):
+        raise UnsuitableError("a window does not fit, and the runtime may abort on loading it")
+    return model
 
 
 def accepted(draft, model):
