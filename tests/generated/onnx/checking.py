@@ -21,7 +21,7 @@ FAMILIES = (
     *(operators, images, operators, shaping, formulas),
     *(sequences, operators, branching, operators, images),
 )
-_OPSETS = (*range(7, 27), *[11, 13, 14, 17, 18, 20] * 2)
+_OPSETS = (*range(7, 27), *[11, 13, 14, 17, 18, 20, 23, 24] * 2)
 _PALETTES = ("plain", "plain", *FINITE, *NOT_FINITE)
 _MOST_DRAFTS = 50
 #: A result is wrong if it is still too far off after this many runs of the disturbed twin.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generated.onnx.drafting import BOOL, I32, I64, UnsuitableError, schema_of
+from tests.generated.onnx.drafting import BOOL, F32, I32, I64, UnsuitableError, schema_of
 from tests.generated.onnx.values import drawn
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -36,6 +36,8 @@ def _type_for(g, operator, operand=0):
         raise UnsuitableError(f"opset {g.opset} has no {operator}")
     inputs = schema_of(operator, g.opset).inputs
     allowed = inputs[operand if operator != "Where" else 1].types
+    if "tensor(float)" in allowed and g.chance(0.25):
+        return F32
     return g.pick(*(dtype for name, dtype in _TYPES.items() if name in allowed))
 
 

@@ -1,5 +1,7 @@
 """The generator writes what it says it does, and its comparison is as strict as it must be."""
 
+from itertools import takewhile
+
 import numpy as np
 import pytest
 
@@ -11,11 +13,12 @@ from tests.generated.onnx.values import OFFSET
 
 @pytest.mark.slow
 def test_the_runtime_takes_every_motif():
-    used = {motif for seed in range(1500) for motif in case_of(seed).draft.motifs}
     modules = (branching, formulas, images, layers, sequences, shaping)
     lists = (x for module in modules for x in vars(module).values() if isinstance(x, tuple))
-    motifs = {x for each in lists for x in each if callable(x)} | {*operators.WRITERS.values()}
-    assert motifs - used == set()
+    unused = {x for each in lists for x in each if callable(x)} | {*operators.WRITERS.values()}
+    for seed in takewhile(lambda _: unused, range(5000)):
+        unused.difference_update(case_of(seed).draft.motifs)
+    assert not unused
 
 
 def verdict(palette, write, compute):
