@@ -43,14 +43,22 @@ def guarded(array, *, at_start=False):
     array = np.asarray(array)
     page = mmap.PAGESIZE
     inner = max(-(-array.nbytes // page), 1) * page
-    block = np.frombuffer(mmap.mmap(-1, inner + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+    private = {} if os.name == "nt" else {"flags": mmap.MAP_PRIVATE}
+    block = np.frombuffer(mmap.mmap(-1, inner + 2 * page, **private), np.uint8)
     for guard in (0, page + inner):
-        address = ctypes.c_void_p(block.ctypes.data + guard)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        _forbid(ctypes.c_void_p(block.ctypes.data + guard), ctypes.c_size_t(page))
     start = page if at_start else page + inner - array.nbytes
     copy = block[start : start + array.nbytes].view(array.dtype.str).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def _forbid(address, size):
+    if os.name == "nt":
+        no_access, before = 0x1, ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
 
 
 def poisoned(shape, dtype):
