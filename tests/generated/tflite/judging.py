@@ -37,7 +37,7 @@ PRODUCTS = kinds("""
 _SUMS = kinds("AVERAGE_POOL_2D CUMSUM FAKE_QUANT L2_POOL_2D MEAN RESIZE_BILINEAR SUM")
 #: LiteRT approximates these to an absolute error, and in 16 bits by a table with 512 steps.
 _APPROXIMATED = kinds("""
-    COS ELU EXP GELU HARD_SWISH LOG LOGISTIC LOG_SOFTMAX RSQRT SIN SOFTMAX TANH
+    COS ELU EXP FAKE_QUANT GELU HARD_SWISH LOG LOGISTIC LOG_SOFTMAX RSQRT SIN SOFTMAX TANH
     UNIDIRECTIONAL_SEQUENCE_LSTM IF WHILE
 """)
 #: These pass a NaN on or drop it, depending on its place and on the kernel.
@@ -96,7 +96,8 @@ class Interpreted:
 def judged(rng, kind, inputs, options, types, runs, with_slack=True):
     """The operator's results, one for each of `types`, which are a type and its quantisation."""
     step = Step(kind, inputs, options)
-    step.outputs = [Value([np.zeros((), dtype)], [], quant, step) for dtype, quant in types]
+    # LiteRT works out the shapes. But SELECT_V2 would take a declared one of one element as it is.
+    step.outputs = [Value([np.zeros(2, dtype)], [], quant, step) for dtype, quant in types]
     given = [x for x in dict.fromkeys(inputs) if x and x.origin not in ("constant", "variable")]
     _keep_away(step)
     litert = LiteRT(Function(given, step.outputs).to_bytes())
@@ -205,4 +206,5 @@ def _spread(kind, result, *neighbours):
         # A few random moves may all cancel in one sum, but not in all those of a pixel.
         finite = np.where(np.isinf(slack), 0, slack)
         slack = np.maximum(slack, finite.mean(-1, keepdims=True))
-    return slack
+    # At worst one element rises as all the others fall, which no few moves would try.
+    return 2 * slack if kind.endswith("SOFTMAX") else slack

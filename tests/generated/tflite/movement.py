@@ -97,6 +97,8 @@ def unstack(net, x):
 def reshape(net, x):
     """Joins two axes."""
     sizes, at = sizes_of(net, x), net.size(0, x.rank - 2)
+    # Beside an open size of 0, any size would do for the -1, and LiteRT's is never 0.
+    need(not x.ever(lambda run: 0 in run.shape[at : at + 2] and run.shape.count(0) > 1))
     sizes[at : at + 2] = [-1]
     if net.is_old and all(isinstance(n, int) for n in sizes):
         return net("RESHAPE", x, new_shape=tuple(sizes))

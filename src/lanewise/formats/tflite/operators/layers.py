@@ -10,7 +10,7 @@ from lanewise.formats.tflite.operators.elementwise import activated, activated_a
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Op, Quant, Shape, Tensor
 from lanewise.graph.dims import fixed, larger
-from lanewise.graph.tensor import F32
+from lanewise.graph.tensor import F32, I8, I16, U8
 from lanewise.ops import elementary, shapes
 from lanewise.ops.casts import cast, dequantize, quantize
 from lanewise.ops.convolution import Conv
@@ -22,6 +22,7 @@ from lanewise.ops.resize_positions import FloatSampling, Sampling
 from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
+_QUANTISED = (I8, U8, I16)
 _BELOW_HALF = 0.5 - 2**-25
 
 
@@ -153,7 +154,7 @@ def max_pool_2d(call: Call) -> Tensor:
 def _blended(call: Call, op: Op) -> Tensor:
     """Averages of the stored values. Integers keep their scale, and need not have one."""
     b, x = call.builder, call.raw(0)
-    if x.dtype.kind not in "iu":
+    if x.dtype not in _QUANTISED:
         return activated(call, call.apply(op, call.real(0)))
     quant = quant_of(call.stored_output())
     quant = quant if quant and np.all(quant.scale) else Quant(1.0)
@@ -191,7 +192,10 @@ def resize_bilinear(call: Call) -> Tensor:
         if centres
         else Sampling.from_origin
     )
-    return _blended(call, Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "linear"))
+    resize, x = Resize(tuple(sample(*axis) for axis in _resized_axes(call)), "linear"), call.raw(0)
+    if x.dtype.kind == "f" or x.dtype in _QUANTISED:
+        return _blended(call, resize)
+    return cast(call.builder, call.apply(resize, cast(call.builder, x, F32)), x.dtype)
 
 
 @translates("RESIZE_NEAREST_NEIGHBOR", inputs=2)
