@@ -167,7 +167,8 @@ class Draft:
         results = [self._value(x, features, is_size) for x in types]
         names = ([x.name if x else "" for x in side] for side in (inputs, results))
         self._nodes.append(helper.make_node(operator, *names, **attributes))
-        if "Sequence" not in operator and operator != "Loop":
+        # A list can't be an output, and the runtime's ranges of floats drift.
+        if "Sequence" not in operator and operator not in ("Loop", "Range"):
             self._inner += results
         return results if isinstance(dtype, list) else results[0]
 
