@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise import kernels
+from lanewise import cpu
 from lanewise.cpu.schedule.tables import plan
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
@@ -116,7 +116,7 @@ def units_for(target):
 
 
 def kernel_names():
-    modules = (x.name for x in pkgutil.iter_modules(kernels.__path__, "lanewise.kernels."))
+    modules = (x.name for x in pkgutil.walk_packages(cpu.__path__, "lanewise.cpu."))
     values = (x for name in modules for x in vars(importlib.import_module(name)).items())
     return {name for name, x in values if getattr(x, "__qualname__", "").startswith("kernel.")}
 
