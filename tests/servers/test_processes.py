@@ -112,7 +112,7 @@ def test_a_fork_while_the_first_load_imports_the_reader(tmp_path):
 def test_nothing_is_printed_as_the_operators_are_freed_at_exit():
     program = """
         import numpy as np, lanewise as lw
-        from lanewise.api.operators import slopes
+        from lanewise.api.operators import activations
         for _ in range(3):
             lw.prelu(np.ones((1, 2), np.float32), np.ones(2, np.float32))
     """
