@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+import lanewise.formats.onnx.operators  # noqa: F401  Registers the translations.
 from lanewise.formats.onnx.signatures import TRANSLATIONS
 from tests.fuzzing import damage
 from tests.fuzzing.onnx_seeds import BESIDE, seeds
