@@ -164,6 +164,8 @@ def _input_error(step, x):
     """What the operator may lose of each term of a sum."""
     if x.dtype.kind != "f" or step.kind not in PRODUCTS | _SUMS:
         return 0.0
+    if step.kind == "RESIZE_BILINEAR":  # A position in float32 is a little off, toward any pixel.
+        return np.full(x.shape, 2**-21 * max(x.shape[1:3]) * _magnitude(x).max())
     return (2**-16 if step.kind in _SUMS else 2**-13) * _magnitude(x)
 
 

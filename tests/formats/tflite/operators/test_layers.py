@@ -208,6 +208,13 @@ def test_nearest_positions_are_rounded_as_float32(old, new, options):
         check("RESIZE_NEAREST_NEIGHBOR", [x, size([3, new])], ["float32"], error=0, **options)
 
 
+@pytest.mark.parametrize(("old", "new"), [(8, 220), (416, 320), (251, 1999), (13, 26)])
+def test_nearest_positions_of_uint8_are_in_fixed_point(old, new):
+    x = given(np.arange(old).astype(np.uint8).reshape(1, 1, old, 1))
+    for size in (ints, given_ints):
+        check("RESIZE_NEAREST_NEIGHBOR", [x, size([2, new])], ["uint8"], kernels="AUTO")
+
+
 @pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D"])
 def test_uint8_weights_beside_floats_are_signed(draw, kind):
     spatial, options = ((2, 2), {"stride_w": 1, "stride_h": 1}) if kind == "CONV_2D" else ((), {})

@@ -9,7 +9,7 @@ from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated, activated_as_stored
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Op, Quant, Shape, Tensor
-from lanewise.graph.dims import fixed, larger
+from lanewise.graph.dims import fixed, larger, typical
 from lanewise.graph.tensor import F32, I8, I16, U8
 from lanewise.ops import elementary, shapes
 from lanewise.ops.casts import cast, dequantize, quantize
@@ -198,11 +198,21 @@ def resize_bilinear(call: Call) -> Tensor:
     return cast(call.builder, call.apply(resize, cast(call.builder, x, F32)), x.dtype)
 
 
+def _in_fixed_point(length: Dim, count: Dim) -> Sampling:
+    """LiteRT's kernel for uint8 rounds the ratio up, to 16 bits. Only a long row drifts by that."""
+    exact = Sampling.from_origin(length, count).reduced()
+    if isinstance(exact.divisor, int) and typical(count) * exact.divisor <= 2**16:
+        return exact
+    return Sampling(count, length * 2**16 // count + 1, 0, 2**16)
+
+
 @translates("RESIZE_NEAREST_NEIGHBOR", inputs=2)
 def resize_nearest_neighbor(call: Call) -> Tensor:
     corners, centres = call["align_corners"], call["half_pixel_centers"]
 
     def sample(length: Dim, count: Dim) -> Sampling | FloatSampling:
+        if call.raw(0).dtype == U8 and not (corners or centres):
+            return _in_fixed_point(length, count)
         ratio = (length - 1, larger(count - 1, 1)) if corners and count != 1 else (length, count)
         threshold = _BELOW_HALF if corners else 1.0
         return simplest(FloatSampling(count, ratio, shift=centres / 2, threshold=threshold), length)
