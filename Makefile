@@ -25,7 +25,7 @@ test-arm: .venv/installed-test
 # On Debian or Ubuntu for x86-64, with micromamba. Wine and a Windows Python go into the user's cache.
 test-windows: .venv/installed-test
 	$(BIN)/python scripts/windows_python.py -m pytest -q -ra tests/windows/on_wine.py tests/ops tests/cpu \
-		tests/native --ignore=tests/native/test_cache.py -k "not one_section"
+		tests/llvm tests/runtime --ignore=tests/llvm/test_cache.py -k "not one_section"
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check

@@ -1,7 +1,7 @@
 """Runs the tests in the other set-ups that the package promises to work in. It needs `uv`.
 
     python scripts/check_environments.py                      # every set-up, every test
-    python scripts/check_environments.py --only oldest -- tests/native -x
+    python scripts/check_environments.py --only oldest -- tests/llvm -x
 
 What follows `--` goes to pytest. The environments are kept, and reused by the next run.
 """

@@ -18,7 +18,7 @@ import numpy as np
 import onnx.parser
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 
 #: Resident KiB, mappings, open files and threads.
 MOST_GROWTH = (1024, 16, 0, 0)

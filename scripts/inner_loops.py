@@ -25,7 +25,7 @@ from lanewise.graph import Builder, Graph, Tensor
 from lanewise.graph.dims import symbol
 from lanewise.lang import Target
 from lanewise.lang.families import target_for
-from lanewise.native.compiler import compile_assembly
+from lanewise.llvm.compiler import compile_assembly
 from lanewise.ops.convolution import Conv
 from lanewise.ops.integer_products import IntegerConv, IntegerMatMul
 from lanewise.ops.matmul import MatMul

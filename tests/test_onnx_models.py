@@ -6,7 +6,7 @@ import pytest
 import lanewise as lw
 from lanewise.bench import agreement
 from lanewise.bench import zoo as catalogue
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.formats.onnx.node_cases import ZOO_MODELS
 from tests.open_sizes import inputs_at
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from lanewise.cpu.schedule import tables
+from lanewise.cpu.schedule import workspace as arena
 from lanewise.passes import pipeline
-from lanewise.runtime import arena
 from tests.random_graphs.cases import case_of
 from tests.random_graphs.comparing import assert_within, compare
 from tests.random_graphs.growing import FAMILY_SIZE

@@ -13,12 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise as lw
 from lanewise.api import cached_source, originals
+from lanewise.api.engine import Engine
 from lanewise.compat.litert import Interpreter
 from lanewise.compat.onnxruntime import InferenceSession
 from lanewise.formats.custom import USER_OPERATORS
-from lanewise.native import build
+from lanewise.llvm import build
 from lanewise.runtime import machine, plans
-from lanewise.runtime.engine import Engine
 from tests.api.small_models import ROWS, WEIGHTS, running_sum, scaled, scaling
 from tests.formats.onnx.models import from_text
 from tests.formats.tflite.models import OneOperator, given, ints
@@ -266,7 +266,7 @@ def test_the_build_is_told_by_the_source_and_the_compiler(tmp_path, monkeypatch)
         return build.build_of.__wrapped__(("passes",))
 
     source_of, nested = build._source_of.__wrapped__, tmp_path / "passes/inner/rule.py"
-    monkeypatch.setattr(build, "__file__", str(tmp_path / "native/build.py"))
+    monkeypatch.setattr(build, "__file__", str(tmp_path / "llvm/build.py"))
     digests = [digest()]  # As in a frozen program, there is no source.
     nested.parent.mkdir(parents=True)
     for text in ("old", "new"):
@@ -278,7 +278,7 @@ def test_the_build_is_told_by_the_source_and_the_compiler(tmp_path, monkeypatch)
 
 FIRST_RESULT = """
 import os, sys, numpy as np, lanewise as lw
-from lanewise.native import build, code
+from lanewise.llvm import build, code
 if sys.argv[2:]:  # Another user may not be able to read this Python's files, so they come first.
     lw.load, build.build_of(build.PLANNED)
     if os.geteuid() == 0:
@@ -323,7 +323,7 @@ def test_many_processes_fill_one_cache(path, cache):
 def test_a_second_process_gives_the_same_bits_and_compiles_nothing(zoo, tmp_path, file):
     program = """
 import hashlib, sys, numpy as np, lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 model, inputs = lw.load(sys.argv[1]), dict(np.load(sys.argv[2]))
 results = [x.tobytes() for _ in range(2) for x in model.run(inputs).values()]
 is_light = not {"onnx", "lanewise.passes"} & set(sys.modules)

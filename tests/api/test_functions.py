@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.api.catalogue import BIAS, CALLS, FILTERS, IMAGE, INTS, WEIGHTS, X, floats
 from tests.support import assert_close, guarded, poisoned
 

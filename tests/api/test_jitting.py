@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.api.catalogue import ROW, WEIGHTS, X, floats
 from tests.support import TARGETS, assert_close
 

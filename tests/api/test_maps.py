@@ -12,8 +12,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import lanewise as lw
-from lanewise.native import code
-from lanewise.native.maps import LONG_RUN
+from lanewise.llvm import code
+from lanewise.runtime.cpython.maps import LONG_RUN
 from tests.support import TARGETS, OnlyDLPack, guarded, poisoned
 
 MAP_FIXED = 0x10

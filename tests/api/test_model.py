@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.api.small_models import ROWS, WEIGHTS, running_sum, scaled, scaling
 from tests.formats.onnx.models import from_text
 from tests.processes import python

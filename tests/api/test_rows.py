@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.ops.test_softmax import exact, uniform
 from tests.support import TARGETS, guarded, poisoned
 

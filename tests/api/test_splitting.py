@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.api.test_rows import ODD_LAYOUTS
 from tests.support import TARGETS, guarded
 

@@ -17,10 +17,10 @@ from lanewise import arena
 from lanewise.arena import checking
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
-from lanewise.native import compiler, workers
-from lanewise.native.arguments import is_finite_array
-from lanewise.native.code import Routine
-from lanewise.native.selfcheck import mismatches
+from lanewise.llvm import compiler, workers
+from lanewise.llvm.code import Routine
+from lanewise.llvm.selfcheck import mismatches
+from lanewise.runtime.cpython.arguments import is_finite_array
 
 THREADS = 2
 _compile_object, _measure = compiler.compile_object, checking.measure

@@ -10,7 +10,7 @@ import pytest
 import lanewise as lw
 from lanewise.compat import litert as ours
 from lanewise.formats.tflite.assembler import Assembler
-from lanewise.native import code
+from lanewise.llvm import code
 from tests.formats.tflite.models import OneOperator, given, given_ints
 
 PROGRAMS = []

@@ -10,7 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from lanewise.native import entry, memory
+from lanewise.base import memory
+from lanewise.runtime.cpython import entry
 from tests.support import guarded
 
 

@@ -11,7 +11,7 @@ from lanewise.lang import host
 from lanewise.lang.families import FAMILIES, target_for
 from lanewise.lang.host import cache_sizes, find_target
 from lanewise.lang.isa import x86
-from lanewise.native import code, selfcheck
+from lanewise.llvm import code, selfcheck
 from tests.support import TARGETS
 
 SIMULATED = ["simulated-avx512", "simulated-neon", "simulated-neon-dotprod"]

@@ -9,7 +9,7 @@ import pytest
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Tensor
 from lanewise.graph.dims import symbol
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose, IntegerMatMul
 from lanewise.ops.shapes import transpose
 from lanewise.ops.windows import Window

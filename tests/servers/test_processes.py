@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native import compiler
+from lanewise.llvm import compiler
 from tests.processes import PATIENCE, forks, in_a_fork, on_linux, python
 from tests.servers.models import count, counter, network_file, rows
 

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 import lanewise as lw
 from lanewise import arena
 from lanewise.bench.agreement import oracle
-from tests.native.test_other_systems import LINKED_HERE
+from tests.llvm.test_other_systems import LINKED_HERE
 from tests.processes import python
 
 #: Neither they nor their inputs come in a wheel, for this Python has no pip to fetch one.
@@ -49,7 +49,7 @@ def test_a_model_keeps_its_state(zoo):
 def test_a_second_process_finds_all_in_the_cache(zoo, tmp_path):
     program = """
         import sys, lanewise
-        from lanewise.native.code import counts
+        from lanewise.llvm.code import counts
         lanewise.load(sys.argv[1], threads=1)
         print(counts.compiled > 0)
     """

@@ -14,7 +14,7 @@ from lanewise.formats.detection import read_model
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.graph import Graph, Source, Tensor, TensorInfo
 from lanewise.graph.source import Compile, Run
-from lanewise.native.cache import DiskCache
+from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.plans import PlanCache, entry_name, fetch, store
 
 

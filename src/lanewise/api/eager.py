@@ -11,8 +11,8 @@ from lanewise.base.recent import Recent
 from lanewise.base.scopes import Scope
 from lanewise.graph import Builder, NDArray, Tensor
 from lanewise.graph.tensor import F32
-from lanewise.native.guards import guarded
-from lanewise.native.repeats import MOST_OPERANDS, OPERAND_TYPES, repeating_builtin
+from lanewise.runtime.cpython.guards import guarded
+from lanewise.runtime.cpython.repeats import MOST_OPERANDS, OPERAND_TYPES, repeating_builtin
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.numbers import Typing, as_arrays
 from lanewise.tracing.recording import Build

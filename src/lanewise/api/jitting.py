@@ -10,7 +10,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
 from lanewise.base.scopes import Scope
 from lanewise.graph import NDArray
-from lanewise.native.guards import guarded
+from lanewise.runtime.cpython.guards import guarded
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.arrays import as_array
 from lanewise.tracing.functions import Nest, is_tracing, objects_among, split_arguments, trace_call

@@ -20,10 +20,10 @@ from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import F16, F32, F64
 from lanewise.lang import register_type
 from lanewise.lang.host import REFERENCE
-from lanewise.native.guards import guarded
-from lanewise.native.maps import MOST_PARAMETERS, map_builtin
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import Function
+from lanewise.runtime.cpython.guards import guarded
+from lanewise.runtime.cpython.maps import MOST_PARAMETERS, map_builtin
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.parameters import finite
 from lanewise.tracing.traced import Traced, as_operand

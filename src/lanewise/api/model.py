@@ -12,13 +12,13 @@ import numpy as np
 
 from lanewise.api import display
 from lanewise.api.cached_source import CachedSource
+from lanewise.api.engine import Engine, Wanted
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.base.forking import Turns, no_fork
 from lanewise.base.settings import Settings
 from lanewise.graph import NDArray, Source, TensorInfo
-from lanewise.runtime.engine import Engine, Wanted
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.steps import StepInfo

@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 
 from lanewise.base.errors import ModelError
-from lanewise.native.cache import DiskCache, read_entry
+from lanewise.llvm.cache import DiskCache, read_entry
 
 #: A larger file is not worth its memory, since a cached model seldom needs it again.
 _MOST_HELD_BYTES = 8 << 20

@@ -12,12 +12,12 @@ from lanewise.api.model import Model
 from lanewise.api.outputs import as_returned, checked_outs
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
+from lanewise.base.memory import aligned_zeros
 from lanewise.graph import NDArray
 from lanewise.graph.dims import fixed
 from lanewise.graph.nodes import as_sequence
-from lanewise.native.cpython import address_of
-from lanewise.native.entry import Call, Port
-from lanewise.native.memory import aligned_zeros
+from lanewise.runtime.cpython.entry import Call, Port
+from lanewise.runtime.cpython.objects import address_of
 from lanewise.runtime.machine import Machine
 from lanewise.tracing.arrays import as_array, is_array, view_of
 from lanewise.tracing.functions import Nest, objects_among, split_arguments, trace_call

@@ -11,6 +11,7 @@ from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
 from lanewise.cpu.families import CPU
+from lanewise.cpu.schedule.compiler import is_all_native, native_stage
 from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
 from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.interpreter import interpret, run_node
@@ -19,7 +20,6 @@ from lanewise.lang.host import REFERENCE, find_target
 from lanewise.ops.casts import Quantize
 from lanewise.ops.generators import Random
 from lanewise.passes.pipeline import optimise
-from lanewise.runtime.cutting import is_all_native, native_stage
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stepwise import Stepwise

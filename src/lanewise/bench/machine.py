@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from lanewise.base.cores import usable_cores
 from lanewise.bench import peers
-from lanewise.native.cores import usable_cores
 
 
 def version() -> str:

@@ -11,10 +11,10 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.arena.activations import activations
+from lanewise.base.memory import aligned_zeros
 from lanewise.bench.race import Work
 from lanewise.formats.tflite.assembler import Assembler
 from lanewise.graph import NDArray
-from lanewise.native.memory import aligned_zeros
 
 ACTIVATION_SIZES = (3_840, 49_920, 4_194_304)
 _SOFTMAX_SHAPES = ((1, 1000), (1536, 128), (128, 1024), (8, 32000), (8732, 21), (65536, 2))

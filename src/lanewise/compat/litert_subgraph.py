@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.cached_source import may_cache
+from lanewise.api.engine import Engine
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, Error, ModelError, OutOfMemoryError
 from lanewise.base.recent import Recent
@@ -25,7 +26,6 @@ from lanewise.formats.tflite.validation import require_supported
 from lanewise.formats.tflite.variables import Key
 from lanewise.graph import NDArray, OpenSizeError, Tensor
 from lanewise.graph.dims import is_fixed
-from lanewise.runtime.engine import Engine
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.plans import PlanCache

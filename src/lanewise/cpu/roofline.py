@@ -10,6 +10,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from lanewise.base.cores import usable_cores
+from lanewise.base.memory import aligned_zeros
 from lanewise.cpu.roofline_kernel import (
     READ_BLOCK_BYTES,
     multiply_bytes,
@@ -18,9 +20,7 @@ from lanewise.cpu.roofline_kernel import (
     read_memory,
 )
 from lanewise.lang.host import REFERENCE, find_target
-from lanewise.native.code import Routine, load
-from lanewise.native.cores import usable_cores
-from lanewise.native.memory import aligned_zeros
+from lanewise.llvm.code import Routine, load
 
 #: Sizes that lie in the first, second and third cache of most CPUs, and beyond them.
 _READ_SIZES = (16 << 10, 128 << 10, 4 << 20, 64 << 20)

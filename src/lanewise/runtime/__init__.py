@@ -1,1 +1,1 @@
-"""The plan: packed weights, the memory arena and the step table."""
+"""Runs compiled graphs: programs, the binder, the walker and the pool. It compiles none."""

@@ -8,15 +8,15 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, LimitError, OutOfMemoryError
+from lanewise.base.memory import ALIGNMENT
 from lanewise.graph import NDArray, Tensor
 from lanewise.graph.dims import evaluate_all, round_up
 from lanewise.lang.host import REFERENCE, find_target
-from lanewise.native import code
-from lanewise.native.cpython import address_of, builtin_maker
-from lanewise.native.entry import Arenas, Call, Port, arena_header_bytes, rerun
-from lanewise.native.memory import ALIGNMENT
-from lanewise.native.pool import pool_of
+from lanewise.llvm import code
+from lanewise.runtime.cpython.entry import Arenas, Call, Port, arena_header_bytes, rerun
+from lanewise.runtime.cpython.objects import address_of, builtin_maker
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.pool import pool_of
 from lanewise.runtime.program import Program
 
 #: What it costs to hand out one piece of a step. With n pieces a step takes cycles / n plus n times

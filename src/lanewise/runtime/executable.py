@@ -12,7 +12,7 @@ from lanewise.graph.checks import require_all
 from lanewise.graph.dims import evaluate_all, symbols_in, with_sizes
 from lanewise.graph.interpreter import learn_sizes, value_of
 from lanewise.lang.host import REFERENCE
-from lanewise.native.entry import Call
+from lanewise.runtime.cpython.entry import Call
 from lanewise.runtime.fallback_watch import FallbackWatch
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stages import Stage, Values
@@ -32,8 +32,8 @@ class Executable:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         # One that comes from the cache is not made here, and so never imports the compiler.
         from lanewise.cpu.families import CPU
+        from lanewise.cpu.schedule.compiler import cut, is_all_native, native_stage
         from lanewise.passes.pipeline import optimise
-        from lanewise.runtime.cutting import cut, is_all_native, native_stage
 
         if machine.target != REFERENCE:
             graph = optimise(graph, CPU)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from lanewise.base.cores import usable_cores
 from lanewise.base.forking import no_fork
 from lanewise.base.limits import Limits
 from lanewise.base.settings import Settings
 from lanewise.lang import Target
 from lanewise.lang.host import find_target
-from lanewise.native.cores import usable_cores
-from lanewise.native.pool import Pool, pool_of
-from lanewise.native.power import pinned_cores
-from lanewise.native.selfcheck import verified
+from lanewise.llvm.selfcheck import verified
+from lanewise.runtime.pool import Pool, pool_of
+from lanewise.runtime.power import pinned_cores
 
 
 @dataclass(frozen=True)

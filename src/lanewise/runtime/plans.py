@@ -17,8 +17,8 @@ import numpy as np
 from lanewise.base import limits
 from lanewise.graph import NDArray
 from lanewise.lang.host import REFERENCE
-from lanewise.native.build import PLANNED, build_of
-from lanewise.native.cache import DiskCache
+from lanewise.llvm.build import PLANNED, build_of
+from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.machine import Machine
 
 Value = TypeVar("Value")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise.cpu.schedule.workspace import Slots, Stacking
 from lanewise.graph import Dim, Expr, NDArray, Tensor
 from lanewise.graph.dims import evaluate_all
-from lanewise.native.code import ObjectFile, Unit
-from lanewise.runtime.arena import Slots, Stacking
+from lanewise.llvm.code import ObjectFile, Unit
 from lanewise.runtime.steps import StepInfo
 
 

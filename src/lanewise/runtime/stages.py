@@ -12,8 +12,8 @@ from lanewise.base.recent import Recent
 from lanewise.graph import NDArray, Node, Tensor
 from lanewise.graph.interpreter import run_node
 from lanewise.graph.nodes import as_sequence
-from lanewise.native.entry import Call
 from lanewise.runtime.binding import LinkedProgram
+from lanewise.runtime.cpython.entry import Call
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.program import Program
 from lanewise.runtime.steps import StepInfo

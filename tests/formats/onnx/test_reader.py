@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import lanewise as lw
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from tests.formats.onnx.models import Fed, check_with_peer, floats, from_text, one_node, parsed
 
 SCALED = "g (float[N, 3] x) => (float[N, 3] y) { t = Mul(x, w) y = Relu(t) }"

@@ -13,7 +13,7 @@ from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.flatbuffer import encode
 from lanewise.formats.tflite.metadata import Normalization
 from lanewise.formats.tflite.reader import read_tflite
-from lanewise.native import code
+from lanewise.llvm import code
 from tests.formats.tflite.models import assert_close, litert
 
 

@@ -16,9 +16,9 @@ from lanewise.api.maps import Map, apply_to_floats, check_floats
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, DType, NDArray, Tensor
 from lanewise.lang import register_type
-from lanewise.native.arguments import finiteness_builtin
 from lanewise.ops import activations, arithmetic
 from lanewise.ops.movement import Reshape
+from lanewise.runtime.cpython.arguments import finiteness_builtin
 from lanewise.tracing.arrays import as_array
 from lanewise.tracing.parameters import flag, one_of
 from lanewise.tracing.traced import Traced, as_operand

@@ -16,9 +16,9 @@ from lanewise.graph import NDArray, Tensor
 from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import I64, U8
 from lanewise.lang.host import REFERENCE
-from lanewise.native.cpython import ARRAY
-from lanewise.native.entry import Call
 from lanewise.ops.split import CopyParts
+from lanewise.runtime.cpython.entry import Call
+from lanewise.runtime.cpython.objects import ARRAY
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 

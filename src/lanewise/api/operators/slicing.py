@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.api.compiled import default_machine
 from lanewise.graph import NDArray
 from lanewise.lang.host import REFERENCE
-from lanewise.native.slicing import slicing_builtin
+from lanewise.runtime.cpython.slicing import slicing_builtin
 
 
 def cut(x: Any, axis: Any, sizes: Sequence[Any]) -> list[NDArray] | None:

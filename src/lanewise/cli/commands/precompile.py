@@ -12,8 +12,8 @@ from lanewise.cli.inputs.bundles import models_at
 from lanewise.cli.inputs.made_up import feeds_for_timing
 from lanewise.cli.options import AsJson, Shapes, Target, Threads
 from lanewise.cli.terminal import counted, duration, progress, remark, say, show_json
-from lanewise.native.cache import DiskCache
-from lanewise.native.code import counts
+from lanewise.llvm.cache import DiskCache
+from lanewise.llvm.code import counts
 from lanewise.runtime.binding import compile_runtime
 
 

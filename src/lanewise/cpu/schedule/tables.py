@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.memory import ALIGNMENT, aligned_zeros
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.schedule.planner import Planner
 from lanewise.cpu.schedule.steps import Step
+from lanewise.cpu.schedule.workspace import Lifetime, in_slots, stack, through_loops
 from lanewise.graph import Buffer, Dim, Graph, NDArray, View
 from lanewise.graph.dims import round_up, symbols_in, typical
 from lanewise.lang import Target
 from lanewise.lang.launch import Place, Specialised, specialise
-from lanewise.native.entry import ARENA_BASE, CONSTANTS_BASE, FIRST_PORT_BASE
-from lanewise.native.memory import ALIGNMENT, aligned_zeros
-from lanewise.native.walker import STEP
 from lanewise.ops.elementwise import Elementwise
-from lanewise.runtime.arena import Lifetime, in_slots, stack, through_loops
+from lanewise.runtime.cpython.entry import ARENA_BASE, CONSTANTS_BASE, FIRST_PORT_BASE
 from lanewise.runtime.program import Formulas, Program
+from lanewise.runtime.walker import STEP
 
 
 def plan(graph: Graph, target: Target) -> Program:

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 
 from lanewise.lang.host import find_target
-from lanewise.native import compiler
+from lanewise.llvm import compiler
 from tests.processes import python
 
 #: It reaches for a constant, and for a function outside.
@@ -74,5 +74,5 @@ def link_into_gaps():
 
 
 def test_linking_where_the_free_pages_lie_far_apart():
-    done = python("from tests.native.test_compiler import link_into_gaps; link_into_gaps()")
+    done = python("from tests.llvm.test_compiler import link_into_gaps; link_into_gaps()")
     assert done.stdout == "6.0\n"

@@ -10,8 +10,8 @@ from lanewise.base.scopes import BLOCKS, Scope
 from lanewise.graph.tensor import I64, U8
 from lanewise.lang import Array, Size, finish, same
 from lanewise.lang.system import call, words
-from lanewise.native.arguments import or_else
-from lanewise.native.cpython import array_fields, builtin_maker, held
+from lanewise.runtime.cpython.arguments import or_else
+from lanewise.runtime.cpython.objects import array_fields, builtin_maker, held
 
 #: Positions among the objects that the builtin holds.
 _RUN, _FALLBACK, _IS_REPLACED, _VARIABLE, _BLOCKS = range(5)

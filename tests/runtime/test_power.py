@@ -1,6 +1,6 @@
 import pytest
 
-from lanewise.native.power import Clusters, read_clusters
+from lanewise.runtime.power import Clusters, read_clusters
 
 CAPACITY, FREQUENCY = "cpu_capacity", "cpufreq/cpuinfo_max_freq"
 SIBLINGS = "topology/thread_siblings_list"

@@ -7,8 +7,8 @@ import pytest
 
 from lanewise.lang import finish
 from lanewise.lang.host import find_target
-from lanewise.native import compiler, workers
-from lanewise.native.code import Routine
+from lanewise.llvm import compiler, workers
+from lanewise.llvm.code import Routine
 
 
 def double(x):

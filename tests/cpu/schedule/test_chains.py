@@ -8,7 +8,7 @@ import pytest
 from lanewise.cpu.schedule.chains import Chain
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import interpret
-from lanewise.native.code import counts
+from lanewise.llvm.code import counts
 from lanewise.ops.activations import relu6
 from lanewise.ops.arithmetic import add
 from lanewise.ops.convolution import Conv

@@ -2,17 +2,18 @@
 
 import contextlib
 import mmap
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.base.errors import OutOfMemoryError
-from lanewise.graph import NDArray
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 
 
-def aligned_zeros(size: int) -> NDArray:
+def aligned_zeros(size: int) -> NDArray[Any]:
     """Bytes that start on a cache line, and many of them on a huge page where Linux gives one."""
     try:
         if size < _HUGE_PAGE // 8 or not hasattr(mmap, "MADV_HUGEPAGE"):
@@ -26,6 +27,6 @@ def aligned_zeros(size: int) -> NDArray:
     return _aligned(np.frombuffer(pages, np.uint8), _HUGE_PAGE, size)
 
 
-def _aligned(block: NDArray, alignment: int, size: int) -> NDArray:
+def _aligned(block: NDArray[Any], alignment: int, size: int) -> NDArray[Any]:
     start = -block.__array_interface__["data"][0] % alignment
     return block[start : start + size]

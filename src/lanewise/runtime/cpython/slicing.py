@@ -9,8 +9,14 @@ from lanewise.graph import NDArray
 from lanewise.graph.tensor import I32, I64
 from lanewise.lang import Array, IndexVar, Size, as_index, as_scalar, both, finish, loop, same, when
 from lanewise.lang.system import call, words
-from lanewise.native.arguments import new_array, new_reference, or_else, type_of
-from lanewise.native.cpython import WRITEABLE, array_fields, builtin_maker, held, tuple_length
+from lanewise.runtime.cpython.arguments import new_array, new_reference, or_else, type_of
+from lanewise.runtime.cpython.objects import (
+    WRITEABLE,
+    array_fields,
+    builtin_maker,
+    held,
+    tuple_length,
+)
 
 #: NumPy's limit.
 _MOST_AXES = 64

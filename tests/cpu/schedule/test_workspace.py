@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from lanewise.runtime.arena import Lifetime, in_slots, stack, through_loops
+from lanewise.cpu.schedule.workspace import Lifetime, in_slots, stack, through_loops
 from tests.support import examples
 
 

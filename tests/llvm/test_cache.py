@@ -15,9 +15,9 @@ import pytest
 import lanewise as lw
 from lanewise.lang import finish
 from lanewise.lang.host import find_target
-from lanewise.native import cache, code
-from lanewise.native.cache import DiskCache
-from lanewise.native.cpython import address_of
+from lanewise.llvm import cache, code
+from lanewise.llvm.cache import DiskCache
+from lanewise.runtime.cpython.objects import address_of
 from tests.processes import python
 
 PARTS = [b"first", b"", bytes(range(70))]
@@ -101,7 +101,7 @@ def test_among_many_writers_a_reader_sees_only_whole_entries(entry):
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_entry_and_in_time_nothing_else(entry):
     program = """
 import resource, signal
-from lanewise.native.cache import DiskCache
+from lanewise.llvm.cache import DiskCache
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))

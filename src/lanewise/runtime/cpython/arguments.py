@@ -25,7 +25,7 @@ from lanewise.lang.emitter import code
 from lanewise.lang.index import as_condition
 from lanewise.lang.shuffles import any_lane
 from lanewise.lang.system import Record, call, words
-from lanewise.native.cpython import C_CONTIGUOUS, array_fields, builtin_maker, held
+from lanewise.runtime.cpython.objects import C_CONTIGUOUS, array_fields, builtin_maker, held
 
 #: Leaves the builtin unless its condition holds.
 Require: TypeAlias = Callable[[Condition], None]

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise.base.errors import OutOfMemoryError
+from lanewise.base.memory import ALIGNMENT, aligned_zeros
 from lanewise.graph import DType, NDArray
 from lanewise.graph.dims import round_up
 from lanewise.lang import (
@@ -30,7 +31,7 @@ from lanewise.lang import (
 from lanewise.lang.index import as_condition
 from lanewise.lang.launch import KERNELS_BASE
 from lanewise.lang.system import Record, Words, atomic_load, atomic_store, call, words
-from lanewise.native.arguments import (
+from lanewise.runtime.cpython.arguments import (
     Require,
     has_flag,
     new_array,
@@ -39,7 +40,7 @@ from lanewise.native.arguments import (
     require_dense,
     require_shape,
 )
-from lanewise.native.cpython import (
+from lanewise.runtime.cpython.objects import (
     WRITEABLE,
     address_of,
     array_fields,
@@ -47,8 +48,7 @@ from lanewise.native.cpython import (
     critical_section,
     held,
 )  # fmt: skip
-from lanewise.native.memory import ALIGNMENT, aligned_zeros
-from lanewise.native.walker import INTERRUPTED, SCHEDULE, SUCCEEDED, walk
+from lanewise.runtime.walker import INTERRUPTED, SCHEDULE, SUCCEEDED, walk
 
 #: The table of base addresses goes on with the inputs and then the outputs.
 CONSTANTS_BASE, ARENA_BASE, FIRST_PORT_BASE = 1, 2, 3

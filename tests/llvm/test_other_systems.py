@@ -12,25 +12,17 @@ import pytest
 
 import lanewise as lw
 from lanewise import cpu
+from lanewise.cpu.schedule import compiler as cutting
 from lanewise.cpu.schedule.tables import plan
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
-from lanewise.native import (
-    arguments,
-    compiler,
-    entry,
-    guards,
-    maps,
-    pool,
-    repeats,
-    selfcheck,
-    slicing,
-)
-from lanewise.native.code import Routine
-from lanewise.native.cpython import imports
+from lanewise.llvm import compiler, selfcheck
+from lanewise.llvm.code import Routine
 from lanewise.ops.integer_products import IntegerMatMul
 from lanewise.ops.split import CopyParts
-from lanewise.runtime import cutting
+from lanewise.runtime import pool
+from lanewise.runtime.cpython import arguments, entry, guards, maps, repeats, slicing
+from lanewise.runtime.cpython.objects import imports
 from tests.api.catalogue import CALLS
 from tests.formats.onnx.models import from_text
 from tests.fuzzing import trial

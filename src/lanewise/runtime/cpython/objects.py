@@ -13,8 +13,8 @@ from lanewise.graph import NDArray
 from lanewise.graph.tensor import I64
 from lanewise.lang import Array, Size
 from lanewise.lang.system import Record, Words, call, words
-from lanewise.native.code import Routine
-from lanewise.native.compiler import keep_forever
+from lanewise.llvm.code import Routine
+from lanewise.llvm.compiler import keep_forever
 
 #: Threads may then be in a builtin at the same time, even where it has not released the GIL.
 _IS_FREE_THREADED = "free-threading" in sys.version

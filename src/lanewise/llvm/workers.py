@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lanewise.native import compiler
-from lanewise.native.cores import usable_cores
+from lanewise.base.cores import usable_cores
+from lanewise.llvm import compiler
 
 #: A worker takes as long to start as several kernels take to compile.
 _KERNELS_A_WORKER = 12

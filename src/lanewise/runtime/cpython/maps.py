@@ -31,7 +31,8 @@ from lanewise.lang import (
 from lanewise.lang.launch import KERNELS_BASE, Place, specialise
 from lanewise.lang.shuffles import any_lane
 from lanewise.lang.system import Record, call, words
-from lanewise.native.arguments import (
+from lanewise.llvm.code import load
+from lanewise.runtime.cpython.arguments import (
     Require,
     float64_of,
     has_flag,
@@ -42,15 +43,14 @@ from lanewise.native.arguments import (
     size_of,
     type_of,
 )
-from lanewise.native.code import load
-from lanewise.native.cpython import (
+from lanewise.runtime.cpython.objects import (
     WRITEABLE,
     array_fields,
     builtin_maker,
     held,
 )  # fmt: skip
-from lanewise.native.pool import Pool
-from lanewise.native.walker import SCHEDULE, STEP, walk
+from lanewise.runtime.pool import Pool
+from lanewise.runtime.walker import SCHEDULE, STEP, walk
 
 #: From this many elements on, a call releases the GIL and shares its work.
 LONG_RUN = 1 << 17

@@ -8,9 +8,9 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from lanewise.base.memory import ALIGNMENT
 from lanewise.graph import NDArray
 from lanewise.graph.dims import round_up
-from lanewise.native.memory import ALIGNMENT
 
 #: Fitting buffers around one another takes the square of how many are in use at once.
 _MOST_RIVALS = 128

@@ -16,9 +16,9 @@ from lanewise.lang.emitter import Module
 from lanewise.lang.host import find_target
 from lanewise.lang.launch import FOREIGN
 from lanewise.lang.system import function
-from lanewise.native import compiler
-from lanewise.native.build import TRACED, build_of
-from lanewise.native.cache import DiskCache
+from lanewise.llvm import compiler
+from lanewise.llvm.build import TRACED, build_of
+from lanewise.llvm.cache import DiskCache
 
 
 class Unit(Protocol):
@@ -99,7 +99,7 @@ def _images(units: Mapping[str, Unit | ObjectFile], target: Target) -> dict[str,
 
 
 def _compiled(units: Mapping[str, Unit], target: Target, disk: DiskCache) -> dict[str, bytes]:
-    from lanewise.native import workers
+    from lanewise.llvm import workers
 
     symbols = list(units)
     images = {}

@@ -10,8 +10,14 @@ from lanewise.graph.tensor import F32, I64
 from lanewise.lang import Array, IndexVar, Size, convert, either, finish, loop, same, when
 from lanewise.lang.index import as_condition
 from lanewise.lang.system import call, words
-from lanewise.native.arguments import float64_of, new_array, new_reference, or_else, type_of
-from lanewise.native.cpython import builtin_maker, held, tuple_length
+from lanewise.runtime.cpython.arguments import (
+    float64_of,
+    new_array,
+    new_reference,
+    or_else,
+    type_of,
+)
+from lanewise.runtime.cpython.objects import builtin_maker, held, tuple_length
 
 MOST_OPERANDS = 16
 #: What an operand may be. A number goes on as a float32 of rank 0, and None is left out.

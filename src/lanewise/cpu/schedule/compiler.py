@@ -6,7 +6,7 @@ from lanewise.cpu.families import CPU
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.lang.host import REFERENCE
-from lanewise.native import code
+from lanewise.llvm import code
 from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
 from lanewise.runtime.executable import Executable

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.native.power import read_clusters
+from lanewise.runtime.power import read_clusters
 from tests.api.catalogue import floats
 from tests.processes import forks, in_a_fork, on_linux, sleeping_workers
 

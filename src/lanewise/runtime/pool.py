@@ -11,6 +11,7 @@ import os
 
 import numpy as np
 
+from lanewise.base.memory import aligned_zeros
 from lanewise.graph.tensor import I32, NDArray
 from lanewise.lang import (
     IndexVar,
@@ -35,10 +36,9 @@ from lanewise.lang.system import (
     atomic_swap,
     call,
 )  # fmt: skip
-from lanewise.native.code import Routine
-from lanewise.native.compiler import keep_forever
-from lanewise.native.cpython import address_of, imports, new_lock
-from lanewise.native.memory import aligned_zeros
+from lanewise.llvm.code import Routine
+from lanewise.llvm.compiler import keep_forever
+from lanewise.runtime.cpython.objects import address_of, imports, new_lock
 
 
 def _lines(*lines: str) -> np.dtype[np.void]:

@@ -22,10 +22,10 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import OutOfMemoryError
+from lanewise.base.memory import ALIGNMENT, aligned_zeros
 from lanewise.base.settings import cache_folder, cache_limit
 from lanewise.graph import NDArray
 from lanewise.graph.dims import round_up
-from lanewise.native.memory import ALIGNMENT, aligned_zeros
 
 Bytes: TypeAlias = bytes | memoryview | NDArray
 

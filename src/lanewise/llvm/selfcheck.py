@@ -18,7 +18,7 @@ from lanewise.lang.host import REFERENCE, available_targets, find_target
 from lanewise.lang.isa import isa
 from lanewise.lang.isa.instructions import Instruction
 from lanewise.lang.shuffles import any_lane
-from lanewise.native.code import Routine, load
+from lanewise.llvm.code import Routine, load
 
 #: All that these have runs on hardware in the test suite, so they start without the check.
 _PROVEN = frozenset(FAMILIES["avx2"].required)

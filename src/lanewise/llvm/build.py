@@ -8,10 +8,10 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
-from lanewise.native.compiler import llvm_version
+from lanewise.llvm.compiler import llvm_version
 
 #: The packages whose source a kernel's code can depend on.
-TRACED = ("base", "graph", "lang", "native", "cpu", "ops", "runtime")
+TRACED = ("base", "graph", "lang", "llvm", "cpu", "ops", "runtime")
 #: And those that a model's plan can.
 PLANNED = (*TRACED, "tracing", "passes", "formats", "api")
 

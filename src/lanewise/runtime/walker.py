@@ -6,7 +6,7 @@ from lanewise.graph.tensor import I32
 from lanewise.lang import IndexVar, Size, Status, choose, either, forever, same, when
 from lanewise.lang.launch import KERNELS_BASE
 from lanewise.lang.system import Record, call, clock, words
-from lanewise.native.pool import POOL, run_shared, start_workers
+from lanewise.runtime.pool import POOL, run_shared, start_workers
 
 #: `kernel` and `words` are positions in their tables. A step of under two `units` is not shared.
 STEP = np.dtype([(name, "i8") for name in ("kernel", "words", "items", "units", "jump", "cycles")])

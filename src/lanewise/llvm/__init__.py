@@ -1,0 +1,1 @@
+"""LLVM IR to code in this process: compiling, caching and linking."""

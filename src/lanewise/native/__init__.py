@@ -1,1 +1,0 @@
-"""Compile, cache, link and call generated code; the thread pool."""

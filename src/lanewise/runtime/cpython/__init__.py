@@ -1,0 +1,1 @@
+"""All that knows CPython: the entry, its arguments, and the GIL."""
