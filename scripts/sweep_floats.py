@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.api.backends import compile
 from lanewise.api.compiled import graph_of
 from lanewise.arena.activations import activations
 from lanewise.graph import NDArray, Tensor
 from lanewise.graph.tensor import F32
 from lanewise.lang.host import available_targets, find_target
 from lanewise.ops.elementwise import FUNCTIONS, Function
-from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 
 CORE = ("exp", "log", "sigmoid", "tanh", "rsqrt", "floor")
@@ -71,10 +71,10 @@ def constant_value(function: Function, x: NDArray) -> float | None:
 
 
 def compiled(function: Function, target: str) -> Callable[..., NDArray]:
-    graph, _ = graph_of(lambda b, x: b.apply(function, x), [Tensor((CHUNK,), F32)])
-    call = Executable(graph, Machine(find_target(target))).call({})
-    assert call is not None
-    return call.run
+    graph = graph_of(lambda b, x: b.apply(function, x), [Tensor((CHUNK,), F32)])
+    whole = compile(graph, Machine(find_target(target))).whole
+    assert whole is not None
+    return lambda x, out: whole.attempt((x,), out)
 
 
 def sweep(name: str, targets: Sequence[str], step: int = 1) -> dict[str, Worst]:

@@ -6,11 +6,11 @@ import os
 
 import numpy as np
 
+from lanewise.api.backends import compile
 from lanewise.graph import Builder, Tensor
 from lanewise.graph.interpreter import interpret
 from lanewise.graph.nodes import as_sequence
 from lanewise.lang.host import available_targets, find_target
-from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 
 TARGETS = available_targets()
@@ -75,7 +75,7 @@ def graph_of(build, *arrays, shapes=None):
 
 
 def compiled(graph, target=None, threads=1):
-    return Executable(graph, Machine(find_target(target), threads))
+    return compile(graph, Machine(find_target(target), threads))
 
 
 def kernels_of(build, *arrays, target=None, shapes=None):
@@ -85,13 +85,14 @@ def kernels_of(build, *arrays, target=None, shapes=None):
 
 def run_guarded(executable, *arrays):
     """Runs wholly on kernels, with every array against an unreadable page on each side in turn."""
-    call = executable.call(executable.sizes_of([x.shape for x in arrays]))
-    assert call is not None, "a step runs on NumPy"
+    executable.sizes_of([x.shape for x in arrays])
+    whole = executable.whole
+    assert whole is not None, "a step runs on NumPy"
     runs = []
     for at_start in (False, True):
-        given = [*arrays, *(poisoned(port.shape, port.dtype) for port in call.outputs)]
+        given = [*arrays, *(poisoned(x.shape, x.dtype) for x in whole.linked.results(arrays))]
         placed = [guarded(x, at_start=at_start) for x in given]
-        assert call.run(*placed) is not None
+        assert whole.write(placed[: len(arrays)], placed[len(arrays) :])
         runs.append([x.copy() for x in placed[len(arrays) :]])
     for first, second in zip(*runs, strict=True):
         np.testing.assert_array_equal(first, second)

@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lanewise.cpu.schedule import tables
-from lanewise.cpu.schedule import workspace as arena
+from lanewise.cpu.schedule import tables, workspace
 from lanewise.passes import pipeline
 from tests.random_graphs.cases import case_of
 from tests.random_graphs.comparing import assert_within, compare
@@ -46,7 +45,7 @@ def is_weights(x):
 
 def test_a_planner_that_frees_memory_one_step_early_is_caught(monkeypatch):
     def stack(lifetimes, sizes):
-        return arena.stack([replace(x, last=x.last - 1) for x in lifetimes], sizes)
+        return workspace.stack([replace(x, last=x.last - 1) for x in lifetimes], sizes)
 
     monkeypatch.setattr(tables, "stack", stack)
     with pytest.raises(AssertionError):

@@ -108,7 +108,7 @@ def test_a_plan_serves_any_threads_and_starts_from_a_fresh_state(work):
     lw.load(running_sum(), threads=1)(X)
     model = lw.load(running_sum(), threads=2)
     assert_array_equal([model(X), model(X)], [X, 2 * X])
-    assert (work, model._engine.general()._whole._linked.machine.threads) == (["parse", "plan"], 2)
+    assert (work, model._engine.general().whole.linked.machine.threads) == (["parse", "plan"], 2)
 
 
 def test_what_needs_the_graph_parses_once(work):

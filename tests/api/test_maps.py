@@ -13,7 +13,6 @@ from numpy.lib.stride_tricks import as_strided
 
 import lanewise as lw
 from lanewise.llvm import code
-from lanewise.runtime.cpython.maps import LONG_RUN
 from tests.support import TARGETS, OnlyDLPack, guarded, poisoned
 
 MAP_FIXED = 0x10
@@ -119,7 +118,7 @@ def test_more_elements_than_32_bits_count():
 
 
 def test_results_are_the_same_for_any_threads():
-    x = values(3 * LONG_RUN + 5)
+    x = values(400_005)
     with lw.configure(threads=1):
         alone = lw.sigmoid(x)
 

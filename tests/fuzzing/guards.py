@@ -1,17 +1,23 @@
 """Makes every native run in this process show a stray read or write.
 
-Weights, arenas, inputs and outputs lie against unreadable pages. Each run is made twice, against
-the pages behind and before, and on other leftovers: results that differ came from stale memory.
+Weights, workspaces, inputs and outputs lie against unreadable pages. Each run is made twice,
+against the pages behind and before, and on other leftovers: results that differ came from stale
+memory.
 """
 
 import mmap
-import sys
 from functools import lru_cache
 
 import numpy as np
 
-from lanewise.base import memory
-from lanewise.runtime.cpython import entry
+from lanewise.base.errors import Error
+from lanewise.base.memory import ALIGNMENT, address_of
+from lanewise.cpu.schedule import tables
+from lanewise.runtime.cpython.calls import builtin_of
+from lanewise.runtime.linking import Workspace
+from lanewise.runtime.program import MEMORY_BASE, WORKSPACE
+from lanewise.runtime.specialiser import Specialiser
+from lanewise.runtime.stages import NativeStage
 from tests.support import guarded
 
 
@@ -20,21 +26,14 @@ class UnsteadyError(Exception):
 
 
 def install():
-    """For a process that does nothing else. Call it once the runtime has been imported."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("lanewise.runtime.") and hasattr(module, "aligned_zeros"):
-            module.aligned_zeros = _guarded_zeros
-    make_call = entry.Call.__init__
-
-    def make_guarded_call(call, *arguments, arenas, **others):
-        make_call(call, *arguments, arenas=arenas, **others)
-        call.run = _Guarded(call, arenas)
-
-    entry.Call.__init__ = make_guarded_call
+    """For a process that does nothing else."""
+    tables.aligned_zeros = _guarded_zeros
+    Specialiser.admit = lambda *_: None
+    NativeStage.attempt = property(lambda stage: _Guarded(stage))
 
 
 def _guarded_zeros(size):
-    return guarded(np.zeros(size + -size % memory.ALIGNMENT, np.uint8))[:size]
+    return guarded(np.zeros(size + -size % ALIGNMENT, np.uint8))[:size]
 
 
 @lru_cache(maxsize=64)
@@ -50,14 +49,19 @@ def _placed(purpose, size, at_start, fill):
 
 
 class _Guarded:
-    def __init__(self, call, arenas):
-        self._run, self._arenas = call.run, arenas
-        self._inputs, self._ports = call.inputs, [*call.inputs, *call.outputs]
+    def __init__(self, stage):
+        self._run, self._linked = builtin_of([stage.call]), stage.linked
 
-    def __call__(self, *given):
-        if [(x.shape, x.dtype) for x in given] != [(x.shape, x.dtype) for x in self._inputs]:
+    def __call__(self, given, out):
+        try:
+            ports = [*given, *self._linked.results(given)]
+        except Error:
             return None
-        first, second = self._once(given, False, 0x55), self._once(given, True, 0xFF)
+        if out is not None or any(
+            x.dtype != y.dtype for x, y in zip(given, self._linked.program.ports, strict=False)
+        ):
+            return None
+        first, second = self._once(given, ports, False, 0x55), self._once(given, ports, True, 0xFF)
         if [x.tobytes() for x in first] != [x.tobytes() for x in second]:
             raise UnsteadyError
         for array, after in zip(given, first, strict=False):
@@ -66,19 +70,23 @@ class _Guarded:
         results = first[len(given) :]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _once(self, given, at_start, fill):
-        def new_arena(size):
-            arena = _placed("arena", size, at_start, fill)
-            arena[: entry.arena_header_bytes(len(self._ports))] = 0
-            return arena
+    def _once(self, given, ports, at_start, fill):
+        def grow(workspace):
+            """It leaves the capacity at 0, so that every run asks again."""
+            memory = _placed("workspace", int(workspace.fields["memory_bytes"]), at_start, fill)
+            workspace.tables[WORKSPACE.itemsize // 8 + MEMORY_BASE] = address_of(memory)
 
         arrays = [
-            _placed(at, port.bytes, at_start, fill).view(port.dtype.str).reshape(port.shape)
-            for at, port in enumerate(self._ports)
+            _placed(at, x.size * x.dtype.itemsize, at_start, fill)
+            .view(x.dtype.str)
+            .reshape(x.shape)
+            for at, x in enumerate(ports)
         ]
         for array, value in zip(arrays, given, strict=False):
             array[...] = value
-        entry.aligned_zeros = new_arena
-        self._arenas.all.clear()
-        assert self._run(*arrays) is not None
+        Workspace.grow = grow
+        outs = tuple(arrays[len(given) :])
+        assert (
+            self._run(tuple(arrays[: len(given)]), outs[0] if len(outs) == 1 else outs) is not None
+        )
         return [array.copy() for array in arrays]

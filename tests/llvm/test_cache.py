@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
+from lanewise.base.memory import address_of
 from lanewise.lang import finish
 from lanewise.lang.host import find_target
 from lanewise.llvm import cache, code
 from lanewise.llvm.cache import DiskCache
-from lanewise.runtime.cpython.objects import address_of
 from tests.processes import python
 
 PARTS = [b"first", b"", bytes(range(70))]

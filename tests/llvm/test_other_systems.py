@@ -20,8 +20,8 @@ from lanewise.llvm import compiler, selfcheck
 from lanewise.llvm.code import Routine
 from lanewise.ops.integer_products import IntegerMatMul
 from lanewise.ops.split import CopyParts
-from lanewise.runtime import pool
-from lanewise.runtime.cpython import arguments, entry, guards, maps, repeats, slicing
+from lanewise.runtime import binder, pool
+from lanewise.runtime.cpython import arguments, entry, slicing
 from lanewise.runtime.cpython.objects import imports
 from tests.api.catalogue import CALLS
 from tests.formats.onnx.models import from_text
@@ -45,8 +45,8 @@ LINKED_HERE = (
     else [triple for triple in SYSTEMS if triple not in WINDOWS]
 )
 ROUTINES = (
-    arguments.is_finite_array, entry.run, entry.rerun, maps.run_map, pool.worker, repeats.repeat,
-    selfcheck.compare_instructions, slicing.cut, guards.guard,
+    arguments.is_finite_array, binder.bind, entry.run, entry.rerun, pool.worker,
+    selfcheck.compare_instructions, slicing.cut,
 )  # fmt: skip
 #: An address that no short offset reaches.
 FAR_AWAY = 1 << 62

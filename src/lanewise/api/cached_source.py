@@ -103,3 +103,16 @@ class CachedSource(Source):
 def may_cache(model: bytes) -> bool:
     """No key can cover a user's operator, with all that its function captures and calls."""
     return not is_dumping() and not may_use_user_operators(model)
+
+
+def source_of(
+    data: bytes,
+    path: Path | None = None,
+    external: Mapping[str, bytes] | None = None,
+    *,
+    fallback: bool = True,
+    cache: bool,
+) -> Source:
+    if not (cache and may_cache(data)):
+        return read_model(data, path=path, external=external, fallback=fallback)
+    return CachedSource(data, path, external, fallback)

@@ -2,40 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from types import NoneType
 from typing import Any, TypeAlias
 
-from lanewise.api.compiled import Compiled, Sized, in_force
+from lanewise.api.compiled import attempted, exact, general, in_force, results_of
 from lanewise.api.patterns import templates
 from lanewise.base.errors import ArgumentError
-from lanewise.base.recent import Recent
-from lanewise.base.scopes import Scope
 from lanewise.graph import Builder, NDArray, Tensor
-from lanewise.graph.tensor import F32
-from lanewise.runtime.cpython.guards import guarded
-from lanewise.runtime.cpython.repeats import MOST_OPERANDS, OPERAND_TYPES, repeating_builtin
+from lanewise.runtime.cpython.calls import Form, as_passed, dense
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.specialiser import Found, Specialiser, fitting
 from lanewise.tracing.numbers import Typing, as_arrays
 from lanewise.tracing.recording import Build
 from lanewise.tracing.traced import Traced, record
 
 _KEPT_OPERATORS = 64
-_KEPT_GRAPHS = 32
-_KEPT_SHAPES = 128
+_KEPT_EXECUTABLES = 128
 
 #: One pattern for each operand, as `api.patterns` describes, of which the last stands for any
 #: further ones. Or a function of the operands' shapes that returns them.
 Patterns: TypeAlias = Sequence[str] | Callable[..., Sequence[str]]
 
 
-class Operator:
+class Operator(Specialiser):
     """`run(*operands, out)` applies `build(builder, *tensors)` to arrays or to traced values.
 
     Operands are arrays, lists and numbers, whose values never reach the code. The last `optional`
     of them may be None, and so may `out`. `typing` turns them into arrays.
-
-    `run` starts as a method. Each call puts a builtin in front of it that repeats that call on
-    other arrays of the same shapes under the same settings, and passes on all else.
     """
+
+    #: Whether `_run_checked` refuses numbers that are not finite.
+    _is_finite = False
 
     def __init__(
         self,
@@ -44,48 +41,32 @@ class Operator:
         optional: int = 0,
         typing: Typing = as_arrays,
     ) -> None:
+        super().__init__(_KEPT_EXECUTABLES, self._run_checked)
         self._build, self._patterns, self._optional = build, patterns, optional
         self._typing = typing
-        self._general: Recent[Compiled | None] = Recent(_KEPT_GRAPHS)
-        self._sized: Recent[Sized] = Recent(_KEPT_SHAPES)
-        self._calls: Recent[tuple[Sized, Callable[..., Any] | None]] = Recent(_KEPT_SHAPES)
-        self.run: Callable[..., Any] = self._run_checked
-        #: Whether `run` is a builtin.
-        self.is_warm = False
 
     def _run_checked(self, *arguments: Any) -> Any:
         *operands, out = arguments
         types = [type(x) for x in operands]
-        if type(None) in types[: len(types) - self._optional]:
+        if NoneType in types[: len(types) - self._optional]:
             raise ArgumentError("an operand is None, but must be an array of numbers")
         if Traced in types:
             refuse_out(out)
             return record(self._build, *operands, typing=self._typing)
-        arrays, (scope, machine) = self._typing(operands), in_force()
-        forms = [None if x is None else (x.shape, x.dtype) for x in arrays]
-        key: tuple[Any, ...] = (scope, *types, *forms)
-        sized, repeat = self._calls.get(
-            key, lambda: self._with_repeat(arrays, types, scope, machine)
+        arrays = [x if x is None else dense(x, x.dtype) for x in self._typing(operands)]
+        plain = as_passed(operands, arrays)
+        scope, machine = in_force()
+        self.follow(scope, machine)
+        if (result := attempted(self, plain, out)) is not None:
+            return result
+        executable, _ = found = self._find(arrays, machine)
+        self.admit(
+            executable, Form(tuple(x if x is None else type(x) for x in plain), self._is_finite)
         )
-        if repeat:
-            self.run, self.is_warm = repeat, True
-        return sized.run([x for x in arrays if x is not None], out)
+        given = [x for x in arrays if x is not None]
+        return results_of(found, given, out, is_single=len(executable.outputs) == 1)
 
-    def _with_repeat(
-        self, arrays: Sequence[Any], types: Sequence[type], scope: Scope, machine: Machine
-    ) -> tuple[Sized, Callable[..., Any] | None]:
-        forms = [None if x is None else (x.shape, x.dtype) for x in arrays]
-        sized = self._sized.get((machine, *forms), lambda: self._compile(arrays, machine))
-        is_plain = len(types) <= MOST_OPERANDS and all(
-            x.dtype == F32 if kind in (int, float) else kind in OPERAND_TYPES
-            for x, kind in zip(arrays, types, strict=True)
-        )
-        if not (sized.quick and is_plain):
-            return sized, None
-        repeat = repeating_builtin(sized.quick, types, self._run_checked)
-        return sized, guarded(scope, repeat, self._run_checked)
-
-    def _compile(self, operands: Sequence[NDArray | None], machine: Machine) -> Sized:
+    def _find(self, operands: Sequence[NDArray | None], machine: Machine) -> Found:
         places = tuple(at for at, x in enumerate(operands) if x is not None)
         arrays = [x for x in operands if x is not None]
         shapes = [x.shape for x in arrays]
@@ -94,9 +75,11 @@ class Operator:
         if callable(patterns):
             patterns = patterns(*(x if x is None else x.shape for x in operands))
         wished = templates([patterns[min(at, len(patterns) - 1)] for at in places], shapes)
-        key = (machine, places, *wished, *(x.dtype for x in arrays))
-        general = self._general.get(key, lambda: Compiled.general(build, wished, arrays, machine))
-        return (general and general.sized(shapes)) or Sized.exact(build, arrays, machine)
+        key = (machine, places, *(x.dtype for x in arrays))
+        wide = self.get((general, *key, *wished), lambda: general(build, wished, arrays, machine))
+        if found := fitting(wide, shapes):
+            return found
+        return self.get((exact, *key, *shapes), lambda: exact(build, arrays, machine)), {}
 
 
 def operators(

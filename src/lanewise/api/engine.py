@@ -6,26 +6,42 @@ for open sizes, a graph for the exact shapes, and the model step by step.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from lanewise.api.backends import compile
 from lanewise.base.errors import ArgumentError, LimitError, ModelError
 from lanewise.base.forking import no_fork
 from lanewise.base.recent import Recent
 from lanewise.graph import Dim, NDArray, OpenSizeError, Source, Tensor, TensorInfo
-from lanewise.graph.checks import SizeError
 from lanewise.graph.dims import symbol
+from lanewise.runtime.cpython.calls import Form
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.plans import PlanCache
+from lanewise.runtime.specialiser import Found, Specialiser, fitting
 from lanewise.runtime.stepwise import Stepwise
 
 Shapes = tuple[tuple[int, ...], ...]
 #: The names of the tensors to return, or None for the model's own outputs.
 Wanted = tuple[str, ...] | None
 
-_KEPT_EXECUTABLES = 8
-_KEPT_SHAPES = 256
+_KEPT_EXECUTABLES = 12
 #: The open sizes that a plan is tuned for.
 _PICTURE_SIDE, _LENGTH = 384, 128
+
+
+class Choice(tuple[object, ...]):
+    """What tells a model's executables apart, besides the shapes and types of their inputs: what is
+    wanted, and the bytes of each steering input. No input can be mistaken for one."""
+
+    @staticmethod
+    def of(wanted: Wanted, steering: Sequence[object]) -> "Choice":
+        return Choice((wanted, *[x.tobytes() for x in steering if type(x) is np.ndarray]))
+
+
+NO_CHOICE = Choice.of(None, ())
 
 
 class Engine:
@@ -34,12 +50,11 @@ class Engine:
         self._plans = plans
         self._unranked = [at for at, info in enumerate(source.inputs) if info.any_rank]
         self.machine = machine
-        self._general: Recent[Executable | None] = Recent(_KEPT_EXECUTABLES)
-        self._exact: Recent[Executable | None] = Recent(_KEPT_EXECUTABLES)
+        #: It takes the inputs. A `Choice` and the states follow, if there is any of either.
+        self.specialiser = Specialiser(_KEPT_EXECUTABLES)
         self._stepwise: Recent[Stepwise] = Recent(_KEPT_EXECUTABLES)
         #: What was wanted of the model when not even exact shapes gave a graph.
         self._without_graph: set[Wanted] = set()
-        self._sizes: Recent[dict[str, int] | None] = Recent(_KEPT_SHAPES)
 
     def general(
         self, wanted: Wanted = None, steering: Sequence[NDArray] = (), shapes: Shapes = ()
@@ -66,24 +81,28 @@ class Engine:
                     return None
                 raise
 
-        key = (wanted, *ranks.values(), *map(_key, steering))
-        return self._general.get(key, lambda: self._planned(("general", *key), wanted, build))
+        key = ("general", wanted, *ranks.values(), *map(_key, steering))
+        return self.specialiser.get(key, lambda: self._planned(key, wanted, build))
 
     def find(
         self, shapes: Shapes, wanted: Wanted = None, steering: Sequence[NDArray] = ()
-    ) -> tuple[Executable, dict[str, int]]:
+    ) -> Found:
         """The executable for these shapes of the inputs, and its sizes.
 
         The shapes need not be those that the model declares. `steering` holds the values of the
         inputs that `Source.steering` lists.
         """
-        key = (shapes, wanted, *map(_key, steering))
-        general = self.general(wanted, steering, shapes)
-        if general:
-            sizes = self._sizes.get(key, lambda: _sizes_or_none(general, shapes))
-            if sizes is not None:
-                return general, sizes
+        found = fitting(self.general(wanted, steering, shapes), shapes)
+        found = found or (self._exact(shapes, wanted, steering) or self._step_by_step(wanted), {})
+        form: tuple[object, ...] = (np.ndarray,) * len(shapes)
+        if wanted or steering or found[0].initial_states:
+            form += (Choice.of(wanted, steering),)
+        self.specialiser.admit(found[0], Form(form))
+        return found
 
+    def _exact(
+        self, shapes: Shapes, wanted: Wanted, steering: Sequence[NDArray]
+    ) -> Executable | None:
         def build() -> Executable | None:
             infos = self.source.inputs
             inputs = [Tensor(shape, x.dtype) for shape, x in zip(shapes, infos, strict=True)]
@@ -97,11 +116,13 @@ class Engine:
                 given = ", ".join(f"{x.name!r} {s}" for x, s in zip(infos, shapes, strict=True))
                 raise ArgumentError(f"the model can't run on {given}: {error}") from None
 
-        if wanted not in self._without_graph:
-            if exact := self._exact.get(key, lambda: self._planned(("exact", *key), wanted, build)):
-                return exact, {}
+        if wanted in self._without_graph:
+            return None
+        key = ("exact", shapes, wanted, *map(_key, steering))
+        executable = self.specialiser.get(key, lambda: self._planned(key, wanted, build))
+        if executable is None:
             self._without_graph.add(wanted)
-        return self._step_by_step(wanted), {}
+        return executable
 
     @no_fork()
     def _planned(
@@ -113,7 +134,8 @@ class Engine:
         return executable
 
     def _step_by_step(self, wanted: Wanted) -> Stepwise:
-        return self._stepwise.get(wanted, lambda: Stepwise(self.source, wanted, self.machine))
+        own = partial(compile, machine=self.machine)
+        return self._stepwise.get(wanted, lambda: Stepwise(self.source, wanted, own))
 
     def _build(
         self, inputs: list[Tensor], wanted: Wanted, steering: Sequence[NDArray]
@@ -123,18 +145,11 @@ class Engine:
         graph = self.source.graph(inputs, wanted)
         # A steering input is a constant inside, and an input that nothing reads outside.
         ports = tuple(x if x.value is None else replace(x, value=None) for x in inputs)
-        return Executable(replace(graph, inputs=ports), self.machine)
+        return compile(replace(graph, inputs=ports), self.machine)
 
 
 def _key(value: NDArray) -> tuple[object, ...]:
     return value.shape, *value.ravel().tolist()
-
-
-def _sizes_or_none(executable: Executable, shapes: Shapes) -> dict[str, int] | None:
-    try:
-        return executable.sizes_of(shapes)
-    except SizeError:
-        return None
 
 
 def _open_tensor(position: int, info: TensorInfo) -> Tensor:

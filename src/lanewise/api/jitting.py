@@ -1,22 +1,25 @@
 """`jit`: a Python function of operators as one fused native call."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from lanewise.api.compiled import Compiled, Sized, in_force
+from lanewise.api.compiled import attempted, exact, general, in_force, results_of
 from lanewise.api.patterns import Template, templates
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
-from lanewise.base.scopes import Scope
 from lanewise.graph import NDArray
-from lanewise.runtime.cpython.guards import guarded
+from lanewise.graph.nodes import as_sequence
+from lanewise.runtime.cpython.calls import Form, dense
+from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.specialiser import Found, Specialiser, fitting
 from lanewise.tracing.arrays import as_array
 from lanewise.tracing.functions import Nest, is_tracing, objects_among, split_arguments, trace_call
 
-_KEPT_GRAPHS = 32
-_KEPT_SHAPES = 256
+_KEPT_FAMILIES = 32
+_KEPT_EXECUTABLES = 256
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -36,16 +39,21 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     array([0., 6.], dtype=float32)
     """
     check_callable(function, "jit")
-    jitted = _Jitted(function)
+    direct, families = Specialiser(_KEPT_EXECUTABLES), Recent[list[_Family]](_KEPT_FAMILIES)
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        count, repeat = jitted.repeat
-        if len(args) == count and not kwargs:
-            result = repeat(*args) if out is None else repeat(*args, out)
-            if result is not None:
-                return result
-        return jitted.call(args, kwargs, out)
+        if not kwargs and (result := direct.attempt(args, out)) is not None:
+            return result
+        if is_tracing.get():
+            return function(*args, **kwargs, **({} if out is None else {"out": out}))
+        arguments, given = split_arguments(args, kwargs)
+        arrays = [as_array(x, "an argument") for x in given]
+        # The list holds the family for what the objects among the arguments held last, if any.
+        kept = families.get(_key(arguments, arrays), list)
+        if not (kept and (family := kept[0]).is_right_for(arguments)):
+            kept[:] = [family := _Family(function, arguments, arrays, direct)]
+        return family.run(arguments, [dense(x, x.dtype) for x in arrays], out)
 
     return call
 
@@ -55,47 +63,15 @@ def check_callable(function: Any, taker: str) -> None:
         raise ArgumentError(f"{taker} takes a function, but got {type(function).__name__}")
 
 
-class _Jitted:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        #: The list holds the family for what the objects among the arguments held last, if any.
-        self._families: Recent[list[_Family]] = Recent(_KEPT_GRAPHS)
-        self._repeats: Recent[Callable[..., Any]] = Recent(_KEPT_SHAPES)
-        #: The number of arguments of the last call, and its native call.
-        self.repeat: tuple[int, Callable[..., Any]] = (-1, _decline)
-
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
-        if is_tracing.get():
-            return self._function(*args, **kwargs, **({} if out is None else {"out": out}))
-        arguments, given = split_arguments(args, kwargs)
-        arrays = [as_array(x, "an argument") for x in given]
-        key = (arguments, *((x.ndim, x.dtype) for x in arrays))
-        try:
-            hash(key)
-        except TypeError as error:
-            raise ArgumentError(
-                f"an argument of a jit function must be an array or hashable: {error}"
-            ) from None
-        kept, (scope, machine) = self._families.get(key, list), in_force()
-        if not (kept and (family := kept[0]).is_right_for(arguments)):
-            kept[:] = [family := _Family(self._function, arguments, arrays)]
-        sized, results = family.find(arguments, arrays, machine)
-        if not kwargs and not family.has_objects and arguments.parts[0].is_flat:
-            self._remember(len(args), sized, scope)
-        if results.is_single:
-            return sized.run(arrays, out)
-        return results.filled(iter(sized.run(arrays, out)))
-
-    def _remember(self, count: int, sized: Sized, scope: Scope) -> None:
-        if run := sized.quick:
-            self.repeat = (
-                count,
-                self._repeats.get((scope, sized), lambda: guarded(scope, run, _decline)),
-            )
-
-
-def _decline(*arrays: object) -> None:
-    return None
+def _key(arguments: Nest, arrays: Sequence[NDArray]) -> Hashable:
+    key = (arguments, *((x.ndim, x.dtype) for x in arrays))
+    try:
+        hash(key)
+    except TypeError as error:
+        raise ArgumentError(
+            f"an argument of a jit function must be an array or hashable: {error}"
+        ) from None
+    return key
 
 
 class _Family:
@@ -107,46 +83,66 @@ class _Family:
     """
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Nest, arrays: Sequence[NDArray]
+        self,
+        function: Callable[..., Any],
+        arguments: Nest,
+        arrays: Sequence[NDArray],
+        direct: Specialiser,
     ) -> None:
+        """`direct` is for calls that take and give just arrays, and so need no Python at all."""
         self._function, self._trace = function, trace_call(function, arguments, arrays)
-        self.has_objects = bool(objects_among(function, arguments))
+        self._has_objects = bool(objects_among(function, arguments))
         #: Only calling the function again can repeat a change to its arguments.
         self._changes_objects = self._trace.changes_objects
         self._first = tuple(x.shape for x in arrays)
         self._varying: set[tuple[int, int]] = set()
-        self._general: Recent[Compiled | None] = Recent(_KEPT_GRAPHS)
-        self._sized: Recent[tuple[Sized, Nest]] = Recent(_KEPT_SHAPES)
+        #: How the function returns its results, for the sizes where that is not as at first.
+        self._other_results = WeakKeyDictionary[Executable, Nest]()
+        (by_position, by_keyword), results = arguments.parts, self._trace.results
+        takes_arrays = by_position.is_flat and not by_keyword.parts and not self._has_objects
+        gives_arrays = results.is_single or (results.is_flat and len(results.parts) > 1)
+        is_direct = takes_arrays and gives_arrays
+        self._specialiser = direct if is_direct else Specialiser(_KEPT_EXECUTABLES)
 
     def is_right_for(self, arguments: Nest) -> bool:
-        if not self.has_objects:
+        if not self._has_objects:
             return True
         objects = objects_among(self._function, arguments)
         return not self._changes_objects and self._trace.snapshot.matches(objects)
 
-    def find(
-        self, arguments: Nest, arrays: Sequence[NDArray], machine: Machine
-    ) -> tuple[Sized, Nest]:
-        shapes = tuple([x.shape for x in arrays])
-        return self._sized.get((machine, shapes), lambda: self._compile(arguments, arrays, machine))
+    def run(self, arguments: Nest, arrays: Sequence[NDArray], out: Any) -> Any:
+        (scope, machine), nest, results = in_force(), self._trace.results, None
+        self._specialiser.follow(scope, machine)
+        if out is None or nest.is_single:
+            results = attempted(self._specialiser, tuple(arrays), out)
+        if results is None:
+            executable, _ = found = self._find(arguments, arrays, machine)
+            if executable in self._other_results:
+                nest = self._other_results[executable]
+            else:
+                self._specialiser.admit(executable, Form())
+            results = results_of(found, arrays, out, is_single=nest.is_single)
+        return results if nest.is_single else nest.filled(iter(as_sequence(results)))
 
-    def _compile(
-        self, arguments: Nest, arrays: Sequence[NDArray], machine: Machine
-    ) -> tuple[Sized, Nest]:
-        trace, shapes = self._trace, tuple([x.shape for x in arrays])
-        if trace.recording.depends_on_sizes:
-            trace = (
-                trace if shapes == self._first else trace_call(self._function, arguments, arrays)
-            )
-            self._changes_objects |= trace.changes_objects
-        elif shapes != self._first or trace.recording.is_elementwise:
+    def _find(self, arguments: Nest, arrays: Sequence[NDArray], machine: Machine) -> Found:
+        get, first, shapes = self._specialiser.get, self._trace, tuple(x.shape for x in arrays)
+        is_sized = first.recording.depends_on_sizes
+        if not is_sized and (shapes != self._first or first.recording.is_elementwise):
             wished = self._templates(shapes)
-            general = self._general.get(
-                (machine, *wished), lambda: Compiled.general(trace.build, wished, arrays, machine)
-            )
-            if general and (sized := general.sized(shapes)):
-                return sized, trace.results
-        return Sized.exact(trace.build, arrays, machine), trace.results
+            build = functools.partial(general, first.build, wished, arrays, machine)
+            if found := fitting(get((general, self, machine, *wished), build), shapes):
+                return found
+
+        def build_exactly() -> Executable:
+            is_new = is_sized and shapes != self._first
+            trace = trace_call(self._function, arguments, arrays) if is_new else first
+            self._changes_objects |= trace.changes_objects
+            executable = exact(trace.build, arrays, machine)
+            if trace.results != first.results:
+                self._other_results[executable] = trace.results
+            return executable
+
+        return get((exact, self, machine, shapes), build_exactly), {}
 
     def _templates(self, shapes: Shapes) -> list[Template]:
         if self._trace.recording.is_elementwise:

@@ -1,90 +1,51 @@
-"""How a function of one float array and a few numbers is called at almost no cost."""
+"""How a function of one float array and a few numbers is called."""
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, ParamSpec, Protocol, overload
 
 import numpy as np
 
-from lanewise.api.compiled import default_machine, in_force
 from lanewise.api.eager import Operator
 from lanewise.base.errors import ArgumentError
-from lanewise.base.recent import Recent
-from lanewise.cpu.elementwise.kernel import BLOCK
-from lanewise.cpu.elementwise.maps import map_launch
-from lanewise.cpu.output import Output
-from lanewise.graph import Builder, DType, NDArray, Tensor, View
-from lanewise.graph.dims import symbol
+from lanewise.graph import Builder, DType, NDArray, Tensor
 from lanewise.graph.tensor import F16, F32, F64
 from lanewise.lang import register_type
-from lanewise.lang.host import REFERENCE
 from lanewise.ops.casts import cast
 from lanewise.ops.elementwise import Function
-from lanewise.runtime.cpython.guards import guarded
-from lanewise.runtime.cpython.maps import MOST_PARAMETERS, map_builtin
-from lanewise.runtime.machine import Machine
+from lanewise.runtime.cpython.calls import is_plain_number
 from lanewise.tracing.parameters import finite
 from lanewise.tracing.traced import Traced, as_operand
 
 P = ParamSpec("P")
-_LARGEST_FLOAT32 = float(np.finfo(F32).max)
-_KEPT_MACHINES = 8
+#: From here on, a number rounds to a float32 of infinity.
+_BEYOND_FLOAT32 = 2.0**128 - 2.0**103
 
 
-@dataclass
-class _Builtins:
-    """Those of one machine: one for each of `types`, each in front of the one before."""
+class Map(Operator):
+    """`run(x, *parameters, out)` applies `function`, to an array or to a traced value."""
 
-    run: Callable[..., Any]
-    types: set[DType] = field(default_factory=set)
-
-
-class Map:
-    """`run(x, out, *parameters)` applies `function`, to an array or to a traced value.
-
-    `run` starts as a method. The first array of each type puts a builtin in front of it, which
-    passes on whatever it can't do at once.
-    """
+    _is_finite = True
 
     def __init__(self, function: Function, *names: str, allows_infinity: bool = False) -> None:
-        self._function, self._names, self._allows_infinity = function, names, allows_infinity
-        self._operator = Operator(lambda b, *operands: apply_to_floats(b, function, *operands))
-        self._builtins: Recent[_Builtins] = Recent(_KEPT_MACHINES)
-        self.run: Callable[..., Any] = self._run_in_scope
+        super().__init__(lambda b, *x: apply_to_floats(b, function, *x), typing=_with_parameters)
+        self._names, self._allows_infinity = names, allows_infinity
 
-    def _run_in_scope(self, *arguments: Any) -> Any:
-        if type(arguments[0]) is Traced:  # It needs no machine.
-            return self._run_checked(*arguments)
-        scope, machine = in_force()
-        builtins = self._builtins_of(machine)
-        if builtins.types:
-            self.run = guarded(scope, builtins.run, self._run_in_scope)
-        return builtins.run(*arguments)
-
-    def _builtins_of(self, machine: Machine) -> _Builtins:
-        return self._builtins.get(machine, lambda: _Builtins(self._run_checked))
-
-    def _run_checked(self, given: Any, out: Any, *parameters: Any) -> Any:
+    def _run_checked(self, *arguments: Any) -> Any:
+        given, *parameters, out = arguments
         x = as_operand(given, "x")
         check_floats(x.dtype)
         pairs = zip(parameters, self._names, strict=True)
         numbers = [self._number(value, name, x.dtype) for value, name in pairs]
-        if Traced not in map(type, (x, *numbers)):
-            is_converted = x is not given or any(type(p) is not float for p in parameters)
-            if self._add_builtin(x.dtype):
-                return self._run_in_scope(x, out, *numbers)
-            if is_converted:
-                return self.run(x, out, *numbers)
-            if (order := _memory_order(x, out)) is not None:
-                into = None if out is None else out.transpose(order)
-                result = self.run(x.transpose(order), into, *numbers)
-                return result.transpose(np.argsort(order)) if out is None else out
-        scalar = register_type(x.dtype).type
-        return self._operator.run(x, *(scalar(n) if type(n) is float else n for n in numbers), out)
+        if Traced in map(type, (x, *numbers)) or (order := _memory_order(x, out)) is None:
+            return super()._run_checked(x, *numbers, out)
+        result = self.run(
+            x.transpose(order), *numbers, out if out is None else out.transpose(order)
+        )
+        return result.transpose(np.argsort(order)) if out is None else out
 
-    def _number(self, value: Any, name: str, dtype: DType) -> float | Traced:
+    def _number(self, value: Any, name: str, dtype: DType) -> Any:
         if isinstance(value, Traced):
             if value.ndim:
                 raise ArgumentError(f"{name} is {value}, but must be one number")
@@ -92,33 +53,14 @@ class Map:
         if self._allows_infinity and isinstance(value, float | np.floating) and math.isinf(value):
             return float(value)
         number = finite(value, name)
-        if dtype != F64 and abs(number) > _LARGEST_FLOAT32:
+        if dtype != F64 and abs(number) >= _BEYOND_FLOAT32:
             raise ArgumentError(f"{name} is {value!r}, but must be finite as a float32")
-        return number
+        return value if is_plain_number(value) else number
 
-    def _add_builtin(self, dtype: DType) -> bool:
-        """Whether there is now a builtin for this type that was not there before."""
-        builtins = self._builtins_of(machine := default_machine())
-        if dtype in builtins.types or dtype == F64 or machine.target == REFERENCE:
-            return False
-        if len(self._names) > MOST_PARAMETERS:
-            return False
-        shape = (symbol("length"),)
-        x, out = View.fresh(shape, dtype), View.fresh(shape, dtype)
-        parameters = tuple(View.fresh((), F32).broadcast_to(shape) for _ in self._names)
-        launch, _ = map_launch(x, Output(out, self._function, parameters), machine.target)
-        builtins.run = map_builtin(
-            launch,
-            [view.buffer for view in (x, out, *parameters)],
-            dtype=dtype,
-            block=BLOCK,
-            largest=_LARGEST_FLOAT32,
-            target=machine.target,
-            pool=machine.pool() if machine.threads > 1 else None,
-            fallback=builtins.run,
-        )
-        builtins.types.add(dtype)
-        return True
+
+def _with_parameters(operands: Sequence[Any]) -> list[Any]:
+    x, *numbers = operands
+    return [x, *(n if type(n) is Tensor else np.array(n, register_type(x.dtype)) for n in numbers)]
 
 
 class PublicFunction(Protocol[P]):
@@ -134,9 +76,10 @@ def public_function(function: Function[P]) -> PublicFunction[P]:
     x, *names = inspect.signature(body).parameters
     scope: dict[str, Any] = {"__name__": "lanewise", "_lanewise_map": Map(function, *names)}
     # Written out as `dataclasses` writes `__init__`, since *args would slow every small call.
-    numbers = ", ".join(names)
-    head = f"def call({', '.join([x, *names])}, *, out=None)"
-    exec(f"{head}: return _lanewise_map.run({x}, out, {numbers})", scope)
+    # Python also finds an attribute sooner than it finds what could be a method.
+    operands = ", ".join([x, *names])
+    head = f"def call({operands}, *, out=None)"
+    exec(f"{head}: _run = _lanewise_map.run; return _run({operands}, out)", scope)
     call: Any = scope["call"]
     call.__name__ = call.__qualname__ = function.name
     call.__doc__ = body.__doc__

@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lanewise.api import display
-from lanewise.api.cached_source import CachedSource
-from lanewise.api.engine import Engine, Wanted
+from lanewise.api.cached_source import CachedSource, source_of
+from lanewise.api.engine import NO_CHOICE, Choice, Engine, Wanted
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, needing_memory
+from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
 from lanewise.base.settings import Settings
 from lanewise.graph import NDArray, Source, TensorInfo
+from lanewise.lang.host import find_target
+from lanewise.runtime.cpython.calls import dense
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.specialiser import Found
 from lanewise.runtime.steps import StepInfo
 
 if TYPE_CHECKING:
     from lanewise.api.profiling import Profile
 
 
-def _decline(*arrays: object) -> None:
-    return None
+PICKLE_VERSION = 1
 
 
 class Model:
@@ -46,6 +48,7 @@ class Model:
         self.settings = settings
         plans = source.plans() if isinstance(source, CachedSource) else None
         self._engine = Engine(source, Machine.of(settings), plans)
+        self._specialiser = self._engine.specialiser
         self._input_names = tuple(info.name for info in source.inputs)
         self._output_names = tuple(info.name for info in source.outputs)
         self._forget_runs()
@@ -53,8 +56,6 @@ class Model:
     def _forget_runs(self) -> None:
         self._states: list[NDArray] = []
         self._turns = Turns()
-        #: The native call of the last run. It declines arrays that differ from that run's.
-        self._repeat: Callable[..., Any] = _decline
 
     @property
     def source(self) -> Source:
@@ -109,10 +110,8 @@ class Model:
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs on inputs in the model's order. Returns one array, or a tuple of several."""
-        if len(inputs) == len(self._input_names) and (result := self._repeat(*inputs)) is not None:
-            return result
-        results = self._run(inputs, None)
-        return results[0] if len(results) == 1 else tuple(results)
+        results = self._specialiser.attempt(inputs, None)
+        return self._run(inputs, None) if results is None else results
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
@@ -124,17 +123,15 @@ class Model:
         (1, 10)
         """
         if type(inputs) is dict and tuple(inputs) == self._input_names:
-            values: Any = inputs.values()
+            values = tuple(inputs.values())
         else:
-            values = in_order(inputs, self._source.inputs)
-        if (names := _checked_names(outputs)) is None:
-            names, results = self._output_names, self._repeat(*values)
-            if type(results) is np.ndarray:
-                return {names[0]: results}
-            results = results or self._run(list(values), None)
+            values = tuple(in_order(inputs, self._source.inputs))
+        if (names := _checked_names(outputs)) is None or names == self._output_names:
+            names, results = self._output_names, self._specialiser.attempt(values, None)
+            results = self._run(values, None) if results is None else results
         else:
-            results = self._run(list(values), None if names == self._output_names else names)
-        return dict(zip(names, results, strict=True))
+            results = self._run(values, names)
+        return {names[0]: results} if len(names) == 1 else dict(zip(names, results, strict=True))
 
     def compile(
         self,
@@ -190,7 +187,7 @@ class Model:
         True
         """
         with self._turns.lock:
-            self._states, self._repeat = [], _decline
+            self._states = []
 
     def clone(self) -> Model:
         """Another model over the same weights and code, whose state starts afresh.
@@ -220,8 +217,6 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with no_fork(), self._own_limits():
-            from lanewise.api.loading import PICKLE_VERSION, restore
-
             data, external = self._source.stored()
         with self._turns.lock:
             states = copy.deepcopy(self._states)
@@ -246,7 +241,7 @@ class Model:
     def _own_limits(self) -> contextlib.AbstractContextManager[None]:
         return limits.applied(self.settings.limits)
 
-    def _find(self, arrays: Sequence[NDArray], wanted: Any) -> tuple[Executable, dict[str, int]]:
+    def _find(self, arrays: Sequence[NDArray], wanted: Wanted) -> Found:
         steering = [arrays[at] for at in self._source.steering]
         return self._engine.find(tuple([x.shape for x in arrays]), wanted, steering)
 
@@ -265,45 +260,68 @@ class Model:
         with self._own_limits():
             return self._engine.find(ordered, wanted)
 
-    @needing_memory("for this run")
-    def _run(self, values: Sequence[Any], wanted: Wanted) -> list[NDArray]:
-        with self._own_limits():
-            return self._run_checked(checked_inputs(values, self._source.inputs), wanted)
+    def _run(self, values: Sequence[Any], wanted: Wanted) -> Any:
+        """One array, or else a tuple."""
+        if (results := self._attempt(values, wanted)) is not None:
+            return results
+        with needing_memory("for this run"), self._own_limits():
+            arrays = [dense(x, x.dtype) for x in checked_inputs(values, self._source.inputs)]
+            results = self._attempt(arrays, wanted)
+            return self._run_anew(arrays, wanted) if results is None else results
 
-    def _run_checked(self, arrays: Sequence[NDArray], wanted: Wanted) -> list[NDArray]:
+    def _attempt(self, values: Sequence[Any], wanted: Wanted) -> Any:
+        """None unless native code has run on the like before, and takes these as they are."""
+        steering, attempt = self._source.steering, self._specialiser.attempt
+        if not (wanted or steering or self._states):
+            return attempt(tuple(values), None)
+        choice = NO_CHOICE
+        if wanted or steering:
+            choice = Choice.of(wanted, [values[at] for at in steering if at < len(values)])
+        if not self._states:
+            return attempt((*values, choice), None)
+        with self._turns.lock:
+            return attempt((*values, choice, *self._states), None)
+
+    def _run_anew(self, arrays: Sequence[NDArray], wanted: Wanted) -> Any:
         executable, sizes = self._find(arrays, wanted)
-        with self._turns.lock if executable.initial_states else contextlib.nullcontext():
-            initial = executable.initial_states
+        initial = executable.initial_states
+        with self._turns.lock if initial else contextlib.nullcontext():
             if [x.shape for x in self._states] != [x.shape for x in initial]:
                 self._states = _fresh_states(executable)
             results = executable.run([*arrays, *self._states], sizes)
-            call = executable.call(sizes)
-            if call and wanted is None:
-                steering = {at: arrays[at].tobytes() for at in self._source.steering}
-                self._repeat = _if_steered(
-                    _with_state(call.run, self._states, self._turns), steering
-                )
-        return results
+        return results[0] if len(results) == 1 else tuple(results)
 
 
-def _with_state(run: Callable[..., Any], states: list[NDArray], turns: Turns) -> Callable[..., Any]:
-    def run_in_turn(*arrays: object) -> Any:
-        with turns.lock:
-            return run(*arrays, *states)
+def compiled_model(source: Source, chosen: Settings) -> Model:
+    model = Model(source, chosen)
+    model.compile()
+    if isinstance(source, CachedSource):
+        source.release_files()
+    return model
 
-    return run_in_turn if states else run
 
-
-def _if_steered(run: Callable[..., Any], steering: Mapping[int, bytes]) -> Callable[..., Any]:
-    """`run`, which is right only for these contents of some inputs."""
-
-    def run_if_alike(*arrays: Any) -> Any:
-        for at, contents in steering.items():
-            if type(arrays[at]) is not np.ndarray or arrays[at].tobytes() != contents:
-                return None
-        return run(*arrays)
-
-    return run_if_alike if steering else run
+@no_fork()
+@needing_memory("to load the model")
+def restore(stored: Mapping[str, Any]) -> Model:
+    """Opens a pickle. Pickles name this function."""
+    if stored["version"] > PICKLE_VERSION:
+        raise ModelError(
+            f"the pickle has format {stored['version']}, and this lanewise reads up to "
+            f"{PICKLE_VERSION}: upgrade it"
+        )
+    own = limits.Limits(**stored["limits"]) if "limits" in stored else limits.current()
+    kept = Settings(**stored["settings"], limits=own)
+    try:
+        find_target(kept.target)
+    except ArgumentError:  # It was made on another kind of CPU.
+        kept = replace(kept, target=None)
+    with limits.applied(own):
+        source = source_of(
+            stored["file"], external=stored["external"], cache=stored.get("cache", True)
+        )
+        model = compiled_model(source, kept)
+    model._states = [np.array(state, state.dtype.str, order="C") for state in stored["states"]]
+    return model
 
 
 def _fresh_states(executable: Executable) -> list[NDArray]:

@@ -1,24 +1,23 @@
 """`prepare`: check, compile and bind once, for many runs on the same arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lanewise.api.compiled import Sized, default_machine
+from lanewise.api.compiled import default_machine, exact, results_of
 from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.jitting import check_callable
 from lanewise.api.model import Model
 from lanewise.api.outputs import as_returned, checked_outs
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
-from lanewise.base.memory import aligned_zeros
-from lanewise.graph import NDArray
-from lanewise.graph.dims import fixed
+from lanewise.base.memory import address_of, aligned_zeros
+from lanewise.graph import DType, NDArray, Tensor
 from lanewise.graph.nodes import as_sequence
-from lanewise.runtime.cpython.entry import Call, Port
-from lanewise.runtime.cpython.objects import address_of
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.stages import NativeStage
 from lanewise.tracing.arrays import as_array, is_array, view_of
 from lanewise.tracing.functions import Nest, objects_among, split_arguments, trace_call
 from lanewise.tracing.snapshots import Snapshot
@@ -95,14 +94,19 @@ def _prepare_trace(
             "each call of the function changes an object among its arguments, which a prepared "
             "run would not do: make that change outside the function"
         )
-    sized = Sized.exact(traced.build, arrays, machine)
-    ports = [Port(fixed(x.shape), x.dtype) for x in traced.recording.outputs]
+    executable = exact(traced.build, arrays, machine)
+    whole = executable.whole
+    ports = whole.linked.results(arrays) if whole else traced.recording.outputs
     outs, returned = _destinations(out, ports, is_single=traced.results.is_single)
     result = traced.results.filled(iter(returned))
-    if sized.call:
-        run = _bound(sized.call, live, outs, result, stages_outputs=sized.compiled.may_fail)
+
+    def compute() -> Any:
+        return results_of((executable, {}), [as_array(x) for x in live], None, is_single=False)
+
+    if whole:
+        run = _bound(whole, live, outs, result, stages_outputs=bool(whole.linked.program.failures))
     else:
-        run = _copying(lambda: sized.run([as_array(x) for x in live]), outs, result)
+        run = _copying(compute, outs, result)
     return traced.snapshot, result if traced.results.is_single else returned, run
 
 
@@ -114,40 +118,37 @@ def _prepare_model(model: Model, args: Sequence[Any], kwargs: dict[str, Any], ou
     arrays = checked_inputs(given, model.inputs)
     live = [(view_of(x) if is_array(x) else y).view() for x, y in zip(given, arrays, strict=True)]
     with limits.applied(model.settings.limits):
-        executable, sizes = model._find(arrays, None)
-        is_one_call = not executable.initial_states and not model._source.steering
-        call = executable.call(sizes) if is_one_call else None
+        executable, _ = model._find(arrays, None)
+    whole = None if executable.initial_states or model._source.steering else executable.whole
     # Only a run shows sizes that depend on the data. A clone leaves the model's state alone.
-    shown = call.outputs if call else as_sequence(model.clone()(*arrays))
+    shown = whole.linked.results(arrays) if whole else as_sequence(model.clone()(*arrays))
     is_single = len(shown) == 1
-    outs, returned = _destinations(
-        out, [Port(x.shape, x.dtype) for x in shown], is_single=is_single
-    )
+    outs, returned = _destinations(out, shown, is_single=is_single)
     result = returned[0] if is_single else tuple(returned)
-    if call:
-        return _bound(call, live, outs, result, stages_outputs=False)
+    if whole:
+        return _bound(whole, live, outs, result, stages_outputs=False)
     return _copying(lambda: model(*live), outs, result)
 
 
 def _destinations(
-    out: Any, ports: Sequence[Port], *, is_single: bool
+    out: Any, ports: Sequence[Any], *, is_single: bool
 ) -> tuple[list[NDArray], list[NDArray]]:
     """The arrays to write, and those to return."""
     if out is None:
-        arrays = [_new(port) for port in ports]
+        arrays = [_new(x.shape, x.dtype) for x in ports]
         return [x.view() for x in arrays], arrays
     arrays = checked_outs(out, ports, is_single=is_single)
     return [x.view() for x in arrays], as_returned(out, arrays, is_single=is_single)
 
 
-def _new(port: Port) -> NDArray:
-    if port.dtype.kind not in "biufc":
-        return np.empty(port.shape, port.dtype)
-    return aligned_zeros(port.bytes).view(port.dtype.str).reshape(port.shape)
+def _new(shape: tuple[int, ...], dtype: DType) -> NDArray:
+    if dtype.kind not in "biufc":
+        return np.empty(shape, dtype)
+    return aligned_zeros(math.prod(shape) * dtype.itemsize).view(dtype.str).reshape(shape)
 
 
 def _bound(
-    call: Call,
+    whole: NativeStage,
     inputs: Sequence[NDArray],
     outputs: Sequence[NDArray],
     result: Any,
@@ -155,12 +156,13 @@ def _bound(
     stages_outputs: bool,
 ) -> Run:
     """The bare native call, with a copy before or after it for each array that it can't take."""
-    dense_inputs = [_usable(x, port) for x, port in zip(inputs, call.inputs, strict=True)]
-    dense_outputs = [_usable(x, port) for x, port in zip(outputs, call.outputs, strict=True)]
-    for at, (output, port) in enumerate(zip(dense_outputs, call.outputs, strict=True)):
-        if stages_outputs or any(_clash(x, output, call) for x in dense_inputs):
-            dense_outputs[at] = _new(port)
-    native = call.bound([*dense_inputs, *dense_outputs], result)
+    program = whole.linked.program
+    dense_inputs = list(map(_usable, inputs, program.inputs))
+    dense_outputs = list(map(_usable, outputs, program.outputs))
+    for at, output in enumerate(dense_outputs):
+        if stages_outputs or any(_clash(x, output, program.works_in_place) for x in dense_inputs):
+            dense_outputs[at] = _new(output.shape, output.dtype)
+    native = whole.call.prepared([*dense_inputs, *dense_outputs], result)
     before = [pair for pair in zip(dense_inputs, inputs, strict=True) if pair[0] is not pair[1]]
     after = [pair for pair in zip(outputs, dense_outputs, strict=True) if pair[0] is not pair[1]]
     if not before and not after:
@@ -177,14 +179,15 @@ def _bound(
     return run
 
 
-def _usable(array: NDArray, port: Port) -> NDArray:
-    return array if array.flags.c_contiguous and array.dtype == port.dtype else _new(port)
+def _usable(array: NDArray, port: Tensor) -> NDArray:
+    is_usable = array.flags.c_contiguous and array.dtype == port.dtype
+    return array if is_usable else _new(array.shape, port.dtype)
 
 
-def _clash(read: NDArray, written: NDArray, call: Call) -> bool:
+def _clash(read: NDArray, written: NDArray, in_place: bool) -> bool:
     """Whether the call could overwrite an element before it has read it."""
-    coincide = address_of(read) == address_of(written) and read.nbytes == written.nbytes
-    return np.may_share_memory(read, written) and not (coincide and call.in_place)
+    places = {(address_of(x), x.nbytes, x.dtype) for x in (read, written)}
+    return np.may_share_memory(read, written) and not (in_place and len(places) == 1)
 
 
 def _copying(compute: Callable[[], Any], outputs: Sequence[NDArray], result: Any) -> Run:

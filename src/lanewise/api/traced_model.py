@@ -45,7 +45,7 @@ class TracedSource(Source):
         self.inputs, self.outputs = infos[: len(input_names)], infos[len(input_names) :]
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
-        graph, _ = graph_of(self._traced.build, inputs)
+        graph = graph_of(self._traced.build, inputs)
         if outputs is None:
             return graph
         names = [info.name for info in self.inputs + self.outputs]

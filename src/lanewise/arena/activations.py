@@ -53,7 +53,7 @@ class Activation:
 
     def call(self, x: Any, *, out: Any = None, sample: int = 0) -> Any:
         """On an array or a traced value."""
-        return _map_of(self.function).run(x, out, *self.samples[sample].values())
+        return _map_of(self.function).run(x, *self.samples[sample].values(), out)
 
     def reference(self, x: NDArray, sample: int = 0) -> NDArray:
         parameters = (np.array(value, F32) for value in self.samples[sample].values())

@@ -100,7 +100,7 @@ def _truth(case: Case) -> list[NDArray]:
         return _flat(case.reference(*case.arrays))[1]
     # The function's own graph on the operators' definitions, with no rounding between them.
     traced = trace_call(case.call, split_arguments(case.arrays, {})[0], case.arrays)
-    graph, _ = graph_of(traced.build, traced.recording.inputs)
+    graph = graph_of(traced.build, traced.recording.inputs)
     values = dict(zip(graph.inputs, case.arrays, strict=True))
     for node in graph.nodes:
         results = node.op.reference(*(widened(value_of(x, values, {})) for x in node.inputs))

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lanewise.api.feeding import checked_inputs, in_order
@@ -11,16 +12,16 @@ from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
 from lanewise.cpu.families import CPU
-from lanewise.cpu.schedule.compiler import is_all_native, native_stage
+from lanewise.cpu.schedule.compiler import compile, is_all_native, native_stage
 from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
 from lanewise.graph.checks import SizeError, require_all
+from lanewise.graph.dims import fixed
 from lanewise.graph.interpreter import interpret, run_node
 from lanewise.graph.tensor import F16
 from lanewise.lang.host import REFERENCE, find_target
 from lanewise.ops.casts import Quantize
 from lanewise.ops.generators import Random
 from lanewise.passes.pipeline import optimise
-from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stepwise import Stepwise
 
@@ -49,7 +50,8 @@ def check_model(model: Model, inputs: Mapping[str, Any]) -> Iterator[Finding]:
 
 
 def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
-    source, machine = model.source, Machine(find_target(model.target), model.threads)
+    source = model.source
+    machine = Machine(find_target(model.target), model.threads, limits=model.settings.limits)
     names = [info.name for info in model.outputs]
     ports = [Tensor(x.shape, x.dtype) for x in arrays]
     given = [constant(x) if at in source.steering else ports[at] for at, x in enumerate(arrays)]
@@ -57,8 +59,8 @@ def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
         graph = replace(source.graph(given), inputs=tuple(ports))
         yield from _findings(graph, [*arrays, *(x.initial for x in graph.states)], names, machine)
     except (OpenSizeError, SizeError):
-        results = Stepwise(source, None, machine).run(arrays)
-        truths = Stepwise(source, None, Machine(REFERENCE)).run(arrays)
+        results = Stepwise(source, None, partial(compile, machine=machine)).run(arrays)
+        truths = Stepwise(source, None, partial(compile, machine=Machine(REFERENCE))).run(arrays)
         yield from _of_outputs(names, results, truths, machine, drifts=False)
 
 
@@ -83,7 +85,7 @@ def _findings(
 
     # Each quantised layer may round a step apart, and those steps add up without bound.
     drifts = any(isinstance(node.op, Quantize) for node in graph.nodes)
-    results = Executable(graph, machine).run([x.copy() for x in arrays])
+    results = compile(graph, machine).run([x.copy() for x in arrays])
     yield from _of_outputs(names, results, interpret(graph, arrays), machine, drifts=drifts)
 
 
@@ -105,13 +107,13 @@ def _of_outputs(
 def _check_step(
     step: Graph, node: Node, values: dict[Tensor, NDArray], sizes: dict[str, int], machine: Machine
 ) -> Finding:
-    call = native_stage(step, machine).call(sizes)
-    operands = [port.conform(values[x]) for port, x in zip(call.inputs, step.inputs, strict=True)]
-    outs = [poisoned(port.shape, port.dtype) for port in call.outputs]
-    call.run(*operands, *outs)
+    stage = native_stage(step, machine)
+    operands = stage.arguments(values, sizes)
+    outs = [poisoned(fixed(x.shape), x.dtype) for x in stage.linked.results(operands)]
+    stage.write(operands, outs)
     about = Finding(node.op.name, machine.target.name, str(outs[0].dtype), origin=node.origin)
     has_steps = bool(_HAS_STEPS.search(node.op.name))
-    first = operands[0] if operands else None
+    first = operands[0] if step.inputs else None
     return merged(
         measure(about, "its result", got, values[x], _for_step(got.dtype, has_steps), first)
         for got, x in zip(outs, node.outputs, strict=True)

@@ -28,5 +28,10 @@ def aligned_zeros(size: int) -> NDArray[Any]:
 
 
 def _aligned(block: NDArray[Any], alignment: int, size: int) -> NDArray[Any]:
-    start = -block.__array_interface__["data"][0] % alignment
+    start = -address_of(block) % alignment
     return block[start : start + size]
+
+
+def address_of(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address

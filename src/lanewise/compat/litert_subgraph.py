@@ -170,6 +170,8 @@ class Subgraph:
     def _execute(
         self, executable: Executable, sizes: dict[str, int], *arrays: NDArray
     ) -> Sequence[NDArray]:
+        if executable.whole and (results := executable.whole.attempt(arrays, None)) is not None:
+            return (results,) if type(results) is np.ndarray else results
         with self._limited():
             return executable.run(arrays, sizes)
 
@@ -183,9 +185,9 @@ class Subgraph:
         is_small = sum(state.nbytes for state in self._states) <= _MOST_STATE_BYTES
         self._copied_states = self._states if is_small or self._preserves_all else []
         self._result_at = {index: at for at, index in enumerate(tensors)}
-        with self._limited():
-            call = executable.call(sizes)
-        self._run = call.run if call else partial(self._execute, executable, sizes)
+        if whole := executable.whole:
+            whole.linked.results([*self._inputs, *self._states])  # Refuses sizes past a limit.
+        self._run = partial(self._execute, executable, sizes)
 
     def _variable(self, key: Key, initial: NDArray) -> NDArray:
         held = self._variables.setdefault(key, np.array(initial, initial.dtype.str, order="C"))
@@ -221,7 +223,7 @@ class Subgraph:
             results = self._run(*inputs, *self._states)
         except ValueError as error:
             raise InterpreterError(str(error)) from None
-        self._results = (results,) if type(results) is np.ndarray else results
+        self._results = results
         self._last_inputs, self._others = inputs, {}
 
     def reset_variables(self) -> None:

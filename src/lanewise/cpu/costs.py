@@ -67,6 +67,14 @@ class Costs:
     ring_l2_rate: float = 160
     ring_far_rate: float = 40
 
+    #: Handing out one unit of a step that threads share, and moving the step's data between cores.
+    unit: int = 750
+    meeting: int = 4_000
+    #: A run with less than this to share would spend its gain on waking the workers.
+    waking_workers: int = 36_000
+    #: A shorter run stays inside its host: getting the GIL back can take far longer than the run.
+    leaving_host: int = 40_000
+
     def dot(self, dot: Dot, target: Target, together: int = 1) -> float:
         """For one vector. Pairs of bytes are widened once for so many steps `together`."""
         if dot.in_pairs:

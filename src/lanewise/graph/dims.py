@@ -184,13 +184,13 @@ def scaled(dim: Dim, scale: float) -> Dim:
         return dim * up // down
     bits = int(np.float32(scale).view(np.uint32))
     if not isinstance(dim, Expr):
-        return dim * up if down == 1 else _times_float32(dim, bits)
+        return dim * up if down == 1 else times_float32(dim, bits)
     return Expr(
-        {(_Factor(f"floor(({dim}) * {scale})", 0, LARGEST_SIZE, _times_float32, (dim, bits)),): 1}
+        {(_Factor(f"floor(({dim}) * {scale})", 0, LARGEST_SIZE, times_float32, (dim, bits)),): 1}
     )
 
 
-def _times_float32(size: int, bits: int) -> int:
+def times_float32(size: int, bits: int) -> int:
     return int(np.float32(size) * np.uint32(bits).view(np.float32))
 
 
@@ -293,7 +293,7 @@ def _extreme(pick: Callable[[Any, Any], Any], a: Dim, b: Dim) -> Dim:
     return Expr({(_Factor(f"{pick.__name__}({a}, {b})", low, high, pick, (a, b)),): 1})
 
 
-def _divide_or_zero(a: int, b: int) -> int:
+def divide_or_zero(a: int, b: int) -> int:
     # An empty tensor's sizes may divide by zero, and what follows from them is empty too.
     return a // b if b else 0
 
@@ -313,7 +313,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         reduced = _sum((factors, times // common) for factors, times in rest.terms.items())
         return whole + reduced // (b // common)
     for factors, times in rest.terms.items():
-        if times == 1 and len(factors) == 1 and factors[0].function is _divide_or_zero:
+        if times == 1 and len(factors) == 1 and factors[0].function is divide_or_zero:
             inner, divisor = factors[0].operands
             if isinstance(divisor, int):  # ⌊(⌊x/d⌋ + y) / b⌋ = ⌊(x + d·y) / (d·b)⌋
                 others = rest - Expr({factors: 1})
@@ -328,7 +328,7 @@ def _quotient(a: Dim, b: Dim) -> Dim:
     else:
         high = max(-low, high)
         low = 0 if low >= 0 and least >= 0 else -high
-    return Expr({(_Factor(f"(({a}) // ({b}))", low, high, _divide_or_zero, (a, b)),): 1})
+    return Expr({(_Factor(f"(({a}) // ({b}))", low, high, divide_or_zero, (a, b)),): 1})
 
 
 def _divide_exactly(a: Dim, b: Expr) -> Dim | None:

@@ -1,15 +1,18 @@
 """What the runtime's own native code needs beyond kernels: records, atomics and calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import BOOL, I64
+from lanewise.lang.control import forever
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import Module, code, emitting
-from lanewise.lang.index import Index, Size, as_index, as_scalar
+from lanewise.lang.index import Condition, Index, Size, as_index, as_scalar
 from lanewise.lang.memory import Array
 from lanewise.lang.vec import Vec, ir_type
+
+_PAIR = "{i64, i1}"
 
 
 @contextmanager
@@ -96,7 +99,23 @@ def atomic_replace(address: Size, old: Size, new: Size) -> Vec:
     """Writes `new` if the word is `old`, and says whether it was."""
     operands = f"ptr {_pointer(address)}, {as_scalar(old)}, {as_scalar(new)}"
     pair = code().value(f"cmpxchg {operands} seq_cst seq_cst")
-    return Vec(code().value(f"extractvalue {{i64, i1}} {pair}, 1"), BOOL, 1)
+    return Vec(code().value(f"extractvalue {_PAIR} {pair}, 1"), BOOL, 1)
+
+
+def checked(operation: str, a: Size, b: Size) -> tuple[Size, Vec]:
+    """The result of "add" or "mul", and whether it has wrapped around."""
+    operands = [("i64", as_scalar(x).name) for x in (a, b)]
+    pair = code().pure(code().call_text(f"llvm.s{operation}.with.overflow.i64", _PAIR, operands))
+    result, overflows = (code().pure(f"extractvalue {_PAIR} {pair}, {at}") for at in (0, 1))
+    return Index({result: 1}), Vec(overflows, BOOL, 1)
+
+
+@contextmanager
+def block() -> Iterator[Callable[[Condition], None]]:
+    """Runs the body once, or until it passes a true condition to the function that it is given."""
+    with forever() as leave_if:
+        yield leave_if
+        leave_if(True)
 
 
 def finish_streaming() -> None:

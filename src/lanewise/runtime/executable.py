@@ -1,21 +1,18 @@
 """A graph, compiled and ready to run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lanewise.base.forking import no_fork
 from lanewise.graph import Graph, NDArray, Requirement, Tensor
-from lanewise.graph.checks import SizeError as SizeError
-from lanewise.graph.checks import require_all
+from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.dims import evaluate_all, symbols_in, with_sizes
 from lanewise.graph.interpreter import learn_sizes, value_of
-from lanewise.lang.host import REFERENCE
-from lanewise.runtime.cpython.entry import Call
+from lanewise.graph.nodes import as_sequence
 from lanewise.runtime.fallback_watch import FallbackWatch
 from lanewise.runtime.machine import Machine
-from lanewise.runtime.stages import Stage, Values
+from lanewise.runtime.stages import NativeStage, Stage, Values
 from lanewise.runtime.steps import StepInfo
 
 
@@ -28,21 +25,16 @@ class Executable:
     #: What runs instead when a size that comes from data breaks an assumption.
     otherwise: "Executable | None" = None
 
-    @no_fork()
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        # One that comes from the cache is not made here, and so never imports the compiler.
-        from lanewise.cpu.families import CPU
-        from lanewise.cpu.schedule.compiler import cut, is_all_native, native_stage
-        from lanewise.passes.pipeline import optimise
-
-        if machine.target != REFERENCE:
-            graph = optimise(graph, CPU)
+    def __init__(
+        self, graph: Graph, stages: NativeStage | Sequence[Stage], machine: Machine
+    ) -> None:
+        self.machine, self.outputs = machine, graph.outputs
         self.initial_states = tuple(state.initial for state in graph.states)
         self._inputs = (*graph.inputs, *(state.before for state in graph.states))
-        self._whole = native_stage(graph, machine) if is_all_native(graph, machine) else None
-        self._stages = [self._whole] if self._whole else cut(graph, machine)
-        self._outputs = graph.outputs
-        self._updates = () if self._whole else tuple(state.after for state in graph.states)
+        #: The one program that is the whole run and stores the states too, if there is one.
+        self.whole = stages if isinstance(stages, NativeStage) else None
+        self._stages = [stages] if isinstance(stages, NativeStage) else stages
+        self._updates = () if self.whole else tuple(state.after for state in graph.states)
         self._requirements = _by_stage(graph.requirements, self._stages)
         self._spent = _spent_after(self._stages, graph.results)
         self._watch = FallbackWatch(self._stages)
@@ -50,7 +42,8 @@ class Executable:
     def sizes_of(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """The open sizes, from the shapes of the arrays. Raises `SizeError` if they don't fit."""
         sizes: dict[str, int] = {}
-        for tensor, shape in zip(self._inputs, shapes, strict=False):
+        pairs = [(x, n) for x, n in zip(self._inputs, shapes, strict=False) if x.shape != n]
+        for tensor, shape in pairs:
             if tensor.rank == len(shape):
                 learn_sizes(tensor, shape, sizes)
             if tensor.rank != len(shape) or shape != tuple(evaluate_all(tensor.shape, sizes)):
@@ -58,13 +51,14 @@ class Executable:
         require_all(self._requirements[0], sizes)
         return sizes
 
-    def call(self, sizes: dict[str, int]) -> Call | None:
-        """The one native call that is the whole run, if no step is on NumPy."""
-        return self._whole.call(sizes) if self._whole else None
-
     def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
         """The arrays must have their tensors' types, in any byte order. The results are new."""
+        if self.whole and (results := self.whole.attempt(tuple(arrays), None)) is not None:
+            return list(as_sequence(results))
         try:
+            sizes = self.sizes_of([x.shape for x in arrays]) if sizes is None else sizes
+            if self.whole:
+                return list(self.whole.compute(arrays))
             if self._watch.is_on:
                 with self._watch.over_a_run() as run:
                     return self._run(arrays, sizes, run)
@@ -104,14 +98,10 @@ class Executable:
     def _run(
         self,
         arrays: Sequence[NDArray],
-        sizes: dict[str, int] | None,
+        sizes: dict[str, int],
         run: Callable[[Stage, Values, dict[str, int]], None],
     ) -> list[NDArray]:
-        sizes = self.sizes_of([x.shape for x in arrays]) if sizes is None else dict(sizes)
-        values = dict(zip(self._inputs, arrays, strict=True))
-        if self._whole:
-            run(self._whole, values, sizes)
-            return list(_distinct(values[tensor] for tensor in self._outputs))
+        values, sizes = dict(zip(self._inputs, arrays, strict=True)), dict(sizes)
         for number, stage in enumerate(self._stages):
             run(stage, values, sizes)
             require_all(self._requirements[number + 1], sizes)
@@ -120,22 +110,14 @@ class Executable:
         # A reference may return a view of an input or a constant, and results are the caller's.
         results = [
             np.array(value_of(x, values, sizes), x.dtype, order="C")
-            for x in (*self._outputs, *self._updates)
+            for x in (*self.outputs, *self._updates)
         ]
-        count = len(self._outputs)
+        count = len(self.outputs)
         for state, update in zip(
             arrays[len(arrays) - len(self._updates) :], results[count:], strict=True
         ):
             state[...] = update
         return results[:count]
-
-
-def _distinct(arrays: Iterator[NDArray]) -> Iterator[NDArray]:
-    """A tensor that is two of the outputs is still two arrays."""
-    seen: set[int] = set()
-    for array in arrays:
-        yield array.copy() if id(array) in seen else array
-        seen.add(id(array))
 
 
 def _by_stage(

@@ -11,7 +11,6 @@ from lanewise.base.settings import Settings
 from lanewise.lang import Target
 from lanewise.lang.host import find_target
 from lanewise.llvm.selfcheck import verified
-from lanewise.runtime.pool import Pool, pool_of
 from lanewise.runtime.power import pinned_cores
 
 
@@ -30,6 +29,3 @@ class Machine:
         cores = pinned_cores(settings.power_mode, threads)
         target = verified(find_target(settings.target))
         return Machine(target, len(cores) or threads, cores, settings.limits)
-
-    def pool(self) -> Pool:
-        return pool_of(self.threads, self.cores)

@@ -11,7 +11,7 @@ import os
 
 import numpy as np
 
-from lanewise.base.memory import aligned_zeros
+from lanewise.base.memory import address_of, aligned_zeros
 from lanewise.graph.tensor import I32, NDArray
 from lanewise.lang import (
     IndexVar,
@@ -38,7 +38,7 @@ from lanewise.lang.system import (
 )  # fmt: skip
 from lanewise.llvm.code import Routine
 from lanewise.llvm.compiler import keep_forever
-from lanewise.runtime.cpython.objects import address_of, imports, new_lock
+from lanewise.runtime.host import HOST, Host
 
 
 def _lines(*lines: str) -> np.dtype[np.void]:
@@ -50,9 +50,9 @@ def _lines(*lines: str) -> np.dtype[np.void]:
     return np.dtype({**layout, "formats": ["i8"] * len(places)})  # type: ignore[call-overload, no-any-return]
 
 
-POOL = _lines("threads seats worker started pin mask_bytes", "taken", "finished failed")
+POOL = _lines("threads seats worker started pin mask_bytes host", "taken", "finished failed")
 #: `share` holds the first unit of work that is left in its low half, and the end in its high half.
-SEAT = _lines("share kernel bases words items units", "asleep lock pool thread mask")
+SEAT = _lines("share kernel bases words items units", "asleep signal pool thread mask")
 _HALF = 1 << 32
 #: About a third of a millisecond.
 _SPINS_BEFORE_SLEEP = 20_000
@@ -64,32 +64,33 @@ class Pool:
     With `cores`, each worker pins itself to its own. The first is left for the caller, who is free.
     """
 
-    def __init__(self, threads: int, cores: tuple[int, ...] = ()) -> None:
-        self.threads = threads
+    def __init__(self, host: Host, threads: int, cores: tuple[int, ...] = ()) -> None:
+        self._host, self.threads = host, threads
         self._masks = keep_forever(_affinity_masks(threads, cores))
         self._pin = _address_of_pin() if cores else 0
         self._record = keep_forever(aligned_zeros(POOL.itemsize).view(POOL))
         self._seats = keep_forever(aligned_zeros(SEAT.itemsize * threads).view(SEAT))
         self.address = address_of(self._record)
-        self._worker = Routine(worker).load_forever(imports())
+        self._worker = Routine(worker).load_forever({})
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         workers = (self.threads, address_of(self._seats), self._worker, 0)
-        self._record[0] = (*workers, self._pin, self._masks[0].nbytes, 0, 0, 0)
+        self._record[0] = (*workers, self._pin, self._masks[0].nbytes, self._host.address, 0, 0, 0)
         for thread, mask in enumerate(self._masks):
-            own = (new_lock(), self.address, thread, address_of(mask))
+            own = (self._host.new_signal(), self.address, thread, address_of(mask))
             self._seats[thread] = (0, 0, 0, 0, 0, 0, 0, *own)
 
 
-_pools: dict[tuple[int, tuple[int, ...]], Pool] = {}
+_pools: dict[tuple[Host, int, tuple[int, ...]], Pool] = {}
 
 
-def pool_of(threads: int, cores: tuple[int, ...] = ()) -> Pool:
+def pool_of(host: Host, threads: int, cores: tuple[int, ...] = ()) -> Pool:
     """Threads that ask at once get the same pool, which `functools.cache` does not promise."""
-    return _pools.get((threads, cores)) or _pools.setdefault((threads, cores), Pool(threads, cores))
+    key = (host, threads, cores)
+    return _pools.get(key) or _pools.setdefault(key, Pool(*key))
 
 
 def _affinity_masks(threads: int, cores: tuple[int, ...]) -> NDArray:
@@ -108,7 +109,7 @@ def start_workers(pool: Record) -> None:
     started = pool.place("started")
     with when(same(atomic_load(started), 0), rarely=True), when(atomic_replace(started, 0, 1)):
         for thread in loop(1, pool["threads"]):
-            call("PyThread_start_new_thread", pool["worker"], _seat(pool, thread).address)
+            call(_host(pool)["spawn"], pool["worker"], _seat(pool, thread).address)
 
 
 def run_shared(
@@ -130,8 +131,8 @@ def run_shared(
             atomic_store(seat.place("share"), first + end * _HALF)
             with when(first < end), when(atomic_load(seat.place("asleep")) > 0, rarely=True):
                 atomic_swap(seat.place("asleep"), 0)
-                call("PyThread_release_lock", seat["lock"])
-        _wait_for(pool.place("finished"), units - _work(pool, 0))
+                call(_host(pool)["wake"], seat["signal"])
+        _wait_for(pool, units - _work(pool, 0))
         status.value = pool["failed"]
         atomic_store(pool.place("taken"), 0)
         otherwise()
@@ -157,8 +158,12 @@ def worker(address: Size) -> None:
             spins.value += 1
             with when(spins.value > _SPINS_BEFORE_SLEEP, rarely=True):
                 atomic_swap(seat.place("asleep"), 1)
-                call("PyThread_acquire_lock", seat["lock"], 1, result=I32)
+                call(_host(pool)["park"], seat["signal"], 1, result=I32)
                 spins.value = 0
+
+
+def _host(pool: Record) -> Record:
+    return Record(pool["host"], HOST)
 
 
 def _seat(pool: Record, thread: Size) -> Record:
@@ -189,11 +194,11 @@ def _work(pool: Record, thread: Size) -> Size:
     return finished.value
 
 
-def _wait_for(counter: Size, count: Size) -> None:
+def _wait_for(pool: Record, units: Size) -> None:
     spins = IndexVar(0)
     with forever() as leave_if:
-        leave_if(atomic_load(counter) >= count)
+        leave_if(atomic_load(pool.place("finished")) >= units)
         isa().pause()
         spins.value = least(spins.value + 1, _SPINS_BEFORE_SLEEP)
         with when(same(spins.value, _SPINS_BEFORE_SLEEP), rarely=True):
-            call("yield_thread", result=I32)  # The worker may be waiting for this very core.
+            call(_host(pool)["give_way"])  # The worker may be waiting for this very core.

@@ -2,24 +2,24 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import OutOfMemoryError
-from lanewise.base.recent import Recent
+from lanewise.base.forking import no_fork
+from lanewise.base.lazy import cached_property
 from lanewise.graph import NDArray, Node, Tensor
+from lanewise.graph.dims import evaluate_all
 from lanewise.graph.interpreter import run_node
 from lanewise.graph.nodes import as_sequence
-from lanewise.runtime.binding import LinkedProgram
-from lanewise.runtime.cpython.entry import Call
+from lanewise.runtime.cpython.calls import Builtin, Call, Form, builtin_of, dense
+from lanewise.runtime.cpython.objects import CPYTHON
+from lanewise.runtime.linking import LinkedProgram
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.program import Program
 from lanewise.runtime.steps import StepInfo
-
-#: How many sets of sizes a program keeps its tables for.
-_KEPT_SIZES = 64
 
 Values = dict[Tensor, NDArray]
 
@@ -42,37 +42,61 @@ class Stage(ABC):
 
 
 class NativeStage(Stage):
+    """A program."""
+
     def __init__(self, program: Program, machine: Machine) -> None:
-        self._linked = LinkedProgram(program, machine)
-        self.inputs, self._outputs, self.infos = program.inputs, program.outputs, program.infos
-        self._symbols = program.symbols
-        self._calls: Recent[Call] = Recent(_KEPT_SIZES)
+        self.linked = LinkedProgram(program, machine, CPYTHON)
+        self.inputs, self.infos = program.inputs, program.infos
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NativeStage, (self._linked.program, self._linked.machine)
+        return NativeStage, (self.linked.program, self.linked.machine)
 
-    def call(self, sizes: dict[str, int]) -> Call:
-        key = tuple([sizes[name] for name in self._symbols])
-        return self._calls.get(key, lambda: self._linked.bind(sizes))
+    @cached_property
+    def call(self) -> Call:
+        return Call(self.linked, Form(may_spoil_out=True))
+
+    @cached_property
+    @no_fork()
+    def attempt(self) -> Builtin:
+        """`attempt(inputs, out)`, as `builtin_of` describes it."""
+        return builtin_of([self.call])
+
+    def arguments(self, values: Values, sizes: Mapping[str, int]) -> list[NDArray]:
+        gauges = self.linked.program.gauges
+        empty = [np.empty(evaluate_all(x.shape, sizes), x.dtype) for x in gauges]
+        return [values[tensor] for tensor in self.inputs] + empty
+
+    def compute(self, arrays: Sequence[NDArray], run: Builtin | None = None) -> Sequence[NDArray]:
+        """New results, from arrays that may have any strides and byte order."""
+        run = run or self.attempt
+        if (results := run(tuple(arrays), None)) is None:
+            results = run(self._dense(arrays), None)
+        if results is None:
+            size = sum(x.size * x.dtype.itemsize for x in self.linked.results(arrays))
+            raise OutOfMemoryError(f"the results need {size:,} bytes of memory, which can't be had")
+        return as_sequence(results)
+
+    def write(self, arrays: Sequence[NDArray], outs: Sequence[NDArray]) -> bool:
+        """Whether it could compute straight into `outs`. If not, it has done nothing."""
+        out = outs[0] if len(outs) == 1 else tuple(outs)
+        return self.attempt(self._dense(arrays), out) is not None
 
     def run(self, values: Values, sizes: dict[str, int]) -> None:
-        self._run(self.call(sizes), values)
+        results = self.compute(self.arguments(values, sizes))
+        values.update(zip(self.linked.program.outputs, results, strict=True))
 
     def timed(self, values: Values, sizes: dict[str, int]) -> list[float]:
         ticks = np.zeros(len(self.infos), np.int64)
-        call = self._linked.bind(sizes, ticks)
-        start = time.perf_counter()
-        self._run(call, values)
+        run = builtin_of([Call(self.linked, Form(), ticks)])
+        arrays, start = self.arguments(values, sizes), time.perf_counter()
+        results = self.compute(arrays, run)
         seconds = (time.perf_counter() - start) * ticks / max(ticks.sum(), 1)
+        values.update(zip(self.linked.program.outputs, results, strict=True))
         return [float(each) for each in seconds]
 
-    def _run(self, call: Call, values: Values) -> None:
-        arrays = [values[tensor] for tensor in self.inputs]
-        results = call.run(*arrays)
-        if results is None:
-            results = call.run(*(p.conform(x) for p, x in zip(call.inputs, arrays, strict=True)))
-        assert results is not None, "an operator's result has another shape than it promised"
-        values.update(zip(self._outputs, as_sequence(results), strict=True))
+    def _dense(self, arrays: Sequence[NDArray]) -> tuple[NDArray, ...]:
+        ports = self.linked.program.ports
+        return tuple(dense(x, port.dtype) for x, port in zip(arrays, ports, strict=False))
 
 
 class HostStage(Stage):

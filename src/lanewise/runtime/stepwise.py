@@ -2,26 +2,27 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, LimitError, ModelError
 from lanewise.base.forking import no_fork
 from lanewise.base.lazy import cached_property
-from lanewise.graph import NDArray, OpenSizeError, Source
+from lanewise.graph import Graph, NDArray, OpenSizeError, Source
 from lanewise.graph.source import Run
 from lanewise.runtime.executable import Executable
-from lanewise.runtime.machine import Machine
 from lanewise.runtime.steps import StepInfo
 
 
 class Stepwise(Executable):
     """Its steps are known only as it runs, so it lists none, and a profile shows it as one."""
 
-    def __init__(self, source: Source, outputs: Sequence[str] | None, machine: Machine) -> None:
-        self._source, self._wanted, self._machine = source, outputs, machine
-        self.initial_states, self._whole, self._stages = (), None, []
+    def __init__(
+        self, source: Source, outputs: Sequence[str] | None, compile: Callable[[Graph], Executable]
+    ) -> None:
+        self._source, self._wanted, self._compile = source, outputs, compile
+        self.initial_states, self.whole, self._stages = (), None, []
 
     def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
         try:
@@ -44,5 +45,5 @@ class Stepwise(Executable):
     @cached_property
     @no_fork()
     def _general_path(self) -> Run:
-        machine = self._machine
-        return self._source.stepwise(self._wanted, lambda graph: Executable(graph, machine).run)
+        compile = self._compile
+        return self._source.stepwise(self._wanted, lambda graph: compile(graph).run)

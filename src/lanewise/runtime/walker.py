@@ -1,89 +1,80 @@
-"""The native loop over a program's steps."""
-
-import numpy as np
+"""The walker: the native loop over the steps of a bound workspace."""
 
 from lanewise.graph.tensor import I32
-from lanewise.lang import IndexVar, Size, Status, choose, either, forever, same, when
+from lanewise.lang import IndexVar, Size, Status, both, choose, either, forever, same, when
 from lanewise.lang.launch import KERNELS_BASE
-from lanewise.lang.system import Record, call, clock, words
+from lanewise.lang.system import Record, Words, call, clock, words
 from lanewise.runtime.pool import POOL, run_shared, start_workers
+from lanewise.runtime.program import STEP, WORKSPACE
 
-#: `kernel` and `words` are positions in their tables. A step of under two `units` is not shared.
-STEP = np.dtype([(name, "i8") for name in ("kernel", "words", "items", "units", "jump", "cycles")])
-
-#: The addresses of the tables, and how to run. The first `released` steps run without the GIL.
-#: `ticks`, unless it is 0, sums each step's time.
-SCHEDULE = np.dtype(
-    [(name, "i8") for name in ("steps", "step_count", "words", "pool", "released", "ticks")]
-)
 SUCCEEDED, INTERRUPTED = -1, -2
 
-#: About a tenth of a second. Taking the GIL back from a busy thread takes 5 ms.
-_CYCLES_BETWEEN_SIGNALS = 1 << 28
+#: About a tenth of a second. Entering CPython again, beside a busy thread, takes 5 ms.
+_CYCLES_BETWEEN_POLLS = 1 << 28
 _CYCLES_TO_CALL = 16
 
 
-def walk(schedule: Record, bases: Size) -> Size:
-    """Runs the steps, and returns the number of one that failed, or `SUCCEEDED`.
+def bases_of(workspace: Record) -> Words:
+    return words(workspace.address + WORKSPACE.itemsize)
 
-    It is entered with the GIL. While it has released that, it lets Python's signal handlers run
-    now and then. If one raises, it returns `INTERRUPTED` with the exception set.
-    """
-    pool = Record(schedule["pool"], POOL)
-    with when(pool.address > 0):
-        start_workers(pool)
-    interpreter = IndexVar(0)
 
-    def release_gil() -> None:
-        interpreter.value = call("PyEval_SaveThread")
+def walk(workspace: Record, host: Record, ticks: Size) -> Size:
+    """Runs the steps. Returns the number of one that failed, or `SUCCEEDED`, or `INTERRUPTED` if
+    the host's `poll` said so. Unless `ticks` is 0, each step's time is added up there."""
+    with when(workspace["is_shared"] > 0):
+        start_workers(Record(workspace["pool"], POOL))
+    token = IndexVar(0)
 
-    def take_gil() -> None:
-        with when(interpreter.value > 0):
-            call("PyEval_RestoreThread", interpreter.value)
-            interpreter.value = 0
+    def leave() -> None:
+        token.value = call(host["leave"])
 
-    with when(schedule["released"] > 0):
-        release_gil()
+    def enter() -> None:
+        with when(token.value > 0):
+            call(host["enter"], token.value)
+            token.value = 0
+
+    def count_time(sign: int) -> None:
+        with when(ticks > 0, rarely=True):
+            words(ticks)[number.value] += sign * clock()
+
+    with when(workspace["released"] > 0):
+        leave()
     number, outcome, cycles = IndexVar(0), IndexVar(SUCCEEDED), IndexVar(0)
     with forever() as leave_if:
-        leave_if(number.value >= schedule["step_count"])
-        with either(number.value >= schedule["released"]) as otherwise:
-            take_gil()
+        leave_if(number.value >= workspace["step_count"])
+        with either(number.value >= workspace["released"]) as otherwise:
+            enter()
             otherwise()
-            with when(cycles.value > _CYCLES_BETWEEN_SIGNALS, rarely=True):
+            with when(cycles.value > _CYCLES_BETWEEN_POLLS, rarely=True):
                 cycles.value = 0
-                take_gil()
-                outcome.value = choose(
-                    call("PyErr_CheckSignals", result=I32) < 0, INTERRUPTED, SUCCEEDED
-                )
-                release_gil()
-        leave_if(same(outcome.value, INTERRUPTED))
+                enter()
+                outcome.value = choose(call(host["poll"], result=I32) < 0, INTERRUPTED, SUCCEEDED)
+                leave_if(same(outcome.value, INTERRUPTED))
+                leave()
 
-        step = Record(schedule["steps"] + number.value * STEP.itemsize, STEP)
+        steps = workspace.address + 8 * workspace["steps"]
+        step = Record(steps + number.value * STEP.itemsize, STEP)
         cycles.value += step["cycles"] + _CYCLES_TO_CALL
-        _count_time(schedule, number.value, -1)
-        status = _run(step, schedule, pool, bases)
-        _count_time(schedule, number.value, 1)
+        count_time(-1)
+        status = _run(step, workspace)
+        count_time(1)
         failed = same(status, Status.FAILED.value)
         outcome.value = choose(failed, number.value, SUCCEEDED)
         leave_if(failed)
         number.value = choose(same(status, Status.JUMP.value), step["jump"], number.value + 1)
-    take_gil()
+    enter()
     return outcome.value
 
 
-def _run(step: Record, schedule: Record, pool: Record, bases: Size) -> Size:
-    kernel = words(words(bases)[KERNELS_BASE])[step["kernel"]]
-    arguments = schedule["words"] + 8 * step["words"]
+def _run(step: Record, workspace: Record) -> Size:
+    bases = bases_of(workspace)
+    kernel = words(bases[KERNELS_BASE])[step["kernel"]]
+    arguments = (bases.array.address, workspace.address + 8 * step["words"])
     status = IndexVar(Status.DONE.value)
-    with either(step["units"] > 1) as otherwise:
-        status.value = run_shared(pool, kernel, bases, arguments, step["items"], step["units"])
+    with either(both(workspace["is_shared"] > 0, step["units"] > 1)) as otherwise:
+        pool = Record(workspace["pool"], POOL)
+        status.value = run_shared(pool, kernel, *arguments, step["items"], step["units"])
         otherwise()
         with when(step["items"] > 0):
-            status.value = call(kernel, bases, arguments, 0, step["items"], 0)
+            status.value = call(kernel, *arguments, 0, step["items"], 0)
     return status.value
-
-
-def _count_time(schedule: Record, number: Size, sign: int) -> None:
-    with when(schedule["ticks"] > 0, rarely=True):
-        words(schedule["ticks"])[number] += sign * clock()

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from lanewise.cpu.schedule.formulas import Formulas
 from lanewise.cpu.schedule.workspace import Lifetime, in_slots, stack, through_loops
 from tests.support import examples
 
@@ -21,9 +22,9 @@ def test_buffers_in_use_at_once_never_overlap_whatever_their_sizes_become(seed):
     planned, later = (rng.integers(1, 99, (2, count)) * 64).tolist()
     stacking = stack(lifetimes, planned)
     for sizes in (planned, later):
-        starts, end = stacking.offsets(sizes, 128)
+        starts, end = stacking.offsets(Formulas(), sizes)
         assert_apart(lifetimes, starts, sizes)
-        assert min(starts) == 128
+        assert min(starts) == 0
         assert end == max(np.add(starts, sizes))
 
 
@@ -33,15 +34,15 @@ def test_buffers_in_slots_never_overlap_and_have_one_middle(seed):
     lifetimes = [Lifetime(*sorted(rng.integers(0, 30, 2).tolist())) for _ in range(60)]
     planned, later = (rng.integers(1, 99, (2, 60)) * 128).tolist()
     slots = in_slots(lifetimes, planned, rng.integers(0, 2, 60).tolist())
-    starts, end = slots.offsets(later, 128)
+    starts, end = slots.offsets(Formulas(), later)
     assert_apart(lifetimes, starts, later)
-    assert (min(starts), end) == (128, max(np.add(starts, later)))
+    assert (min(starts), end) == (0, max(np.add(starts, later)))
     assert len(set(np.multiply(starts, 2) + later)) == len(set(slots.numbers)) < 60
 
 
 def test_a_run_of_layers_needs_two_buffers():
     lifetimes, sizes = [Lifetime(n, n + 1) for n in range(9)], [64] * 9
-    assert stack(lifetimes, sizes).offsets(sizes, 0)[1] == 128
+    assert stack(lifetimes, sizes).offsets(Formulas(), sizes)[1] == 128
 
 
 def test_only_what_enters_or_leaves_a_loop_lasts_for_all_of_it():

@@ -6,6 +6,7 @@ that is given. Float16 is computed in float32 and rounded once.
 
 import math
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def relu_clipped(x: Any, coef: float = 6.0, *, out: Any = None) -> Any:
     >>> lw.relu_clipped(np.float32([-1, 2, 7]), coef=3)
     array([0., 2., 3.], dtype=float32)
     """
-    return _clip.run(x, out, 0.0, coef)
+    return _clip.run(x, 0.0, coef, out)
 
 
 _gelu, _gelu_tanh = Map(activations.gelu), Map(activations.gelu_tanh)
@@ -96,7 +97,7 @@ def prelu(x: Any, alpha: Any, mode: str = "channel", *, out: Any = None) -> Any:
     if type(mode) is str and type(x) is ndarray and mode in _checks and _checks[mode](alpha):
         return _prelu[mode].run(x, alpha, out)
     operator = _prelu[mode := one_of(mode, "mode", _MODES)]
-    if operator.is_warm:
+    if isinstance(operator.run, BuiltinFunctionType):
         _checks[mode] = finiteness_builtin()
     if not isinstance(alpha, Traced):
         x = as_operand(x, "x")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.api.backends import compile
 from lanewise.api.compiled import default_machine, graph_of
 from lanewise.api.operators.slicing import views
 from lanewise.api.outputs import check_count, checked_out
@@ -17,10 +18,9 @@ from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import I64, U8
 from lanewise.lang.host import REFERENCE
 from lanewise.ops.split import CopyParts
-from lanewise.runtime.cpython.entry import Call
 from lanewise.runtime.cpython.objects import ARRAY
-from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.stages import NativeStage
 
 _DATA_FIELD = dict(ARRAY.fields or {})["data"][1]
 
@@ -42,14 +42,15 @@ class PartsCopy:
             raise OutOfMemoryError(str(error) or "there is no memory for the parts") from None
 
     def run(self) -> Sequence[Any]:
-        return self._run(partial(self._call.run, *self._operands) if self._call else None)
+        return self._run(partial(self._stage.compute, self._operands) if self._stage else None)
 
     def prepared(self) -> Callable[[], Any]:
-        if self._call is None:
+        if self._stage is None:
             return self.run
+        outputs = [np.empty((), x.dtype) for x in self._stage.linked.results(self._operands)]
         # The kernel knows the parts only by address, and the caller may empty the list of them.
         alive = np.fromiter(self._parts, object, len(self._parts))
-        native = self._call.bound([*self._operands, alive], self._result)
+        native = self._stage.call.prepared([*self._operands, *outputs, alive], self._result)
         return partial(self._run, native) if self._before or self._after else native
 
     def _run(self, native: Callable[[], Any] | None) -> Sequence[Any]:
@@ -85,7 +86,7 @@ class PartsCopy:
         if overlaps or not x.flags.c_contiguous or not is_native:
             self._before.append((np.empty(x.shape, x.dtype), x))
             x = self._before[0][0]
-        self._call: Call | None = None
+        self._stage: NativeStage | None = None
         if not is_native:
             self._after += zip(self._parts, views(x, axis, counts), strict=True)
             return
@@ -95,8 +96,8 @@ class PartsCopy:
         if rows == 1:
             edges, addresses = _joined(edges, addresses)
         source = x.reshape(rows, -1).view(U8)
-        self._operands = (source, edges, addresses, np.empty((), U8))
-        self._call = _call(default_machine(), *source.shape, len(addresses))
+        self._operands = (source, edges, addresses)
+        self._stage = _stage(default_machine())
 
     def _shapes(self, x: NDArray) -> list[tuple[int, ...]]:
         before, after = x.shape[: self._axis], x.shape[self._axis + 1 :]
@@ -162,14 +163,9 @@ def _joined(edges: NDArray, addresses: NDArray) -> tuple[NDArray, NDArray]:
 
 
 @lru_cache(maxsize=8)
-def _executable(machine: Machine) -> Executable:
+def _stage(machine: Machine) -> NativeStage | None:
     parts = symbol("parts")
     x = Tensor((symbol("rows"), symbol("width")), U8)
     inputs = [x, Tensor((parts + 1,), I64), Tensor((parts,), I64)]
-    graph, _ = graph_of(lambda b, *operands: b.apply(CopyParts(), *operands), inputs)
-    return Executable(graph, machine)
-
-
-@lru_cache(maxsize=256)
-def _call(machine: Machine, rows: int, width: int, parts: int) -> Call | None:
-    return _executable(machine).call({"rows": rows, "width": width, "parts": parts})
+    graph = graph_of(lambda b, *operands: b.apply(CopyParts(), *operands), inputs)
+    return compile(graph, machine).whole

@@ -14,7 +14,7 @@ from lanewise.cli.options import AsJson, Shapes, Target, Threads
 from lanewise.cli.terminal import counted, duration, progress, remark, say, show_json
 from lanewise.llvm.cache import DiskCache
 from lanewise.llvm.code import counts
-from lanewise.runtime.binding import compile_runtime
+from lanewise.runtime.cpython.calls import compile_runtime
 
 
 def command(

@@ -1,4 +1,4 @@
-"""Cuts a graph into stages."""
+"""Compiles a graph for a CPU: optimises it, cuts it into stages, and plans each."""
 
 from dataclasses import replace
 
@@ -9,10 +9,19 @@ from lanewise.lang.host import REFERENCE
 from lanewise.llvm import code
 from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
+from lanewise.passes.pipeline import optimise
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.program import Program
 from lanewise.runtime.stages import HostStage, NativeStage, Stage
+
+
+def compile(graph: Graph, machine: Machine) -> Executable:
+    if machine.target == REFERENCE:
+        return Executable(graph, [HostStage(node) for node in graph.nodes], machine)
+    graph = optimise(graph, CPU)
+    stages = native_stage(graph, machine) if is_all_native(graph, machine) else _cut(graph, machine)
+    return Executable(graph, stages, machine)
 
 
 def is_all_native(graph: Graph, machine: Machine) -> bool:
@@ -24,10 +33,8 @@ def native_stage(graph: Graph, machine: Machine) -> NativeStage:
     return NativeStage(plan(graph, machine.target), machine)
 
 
-def cut(graph: Graph, machine: Machine) -> list[Stage]:
+def _cut(graph: Graph, machine: Machine) -> list[Stage]:
     """As few stages as the order of the nodes allows. States are left to the caller."""
-    if machine.target == REFERENCE:
-        return [HostStage(node) for node in graph.nodes]
     pieces: list[Program | Node] = []
     needed_later = set(graph.results)
     for nodes in reversed(_levels(graph)):
@@ -52,7 +59,7 @@ def _with_compiled_bodies(node: Node, machine: Machine) -> Node:
         return node
     # The executable has packed the body's weights, so its nodes need not be kept as well.
     bodies = tuple(
-        Body(replace(body.graph, nodes=()), run=Executable(body.graph, machine).run)
+        Body(replace(body.graph, nodes=()), run=compile(body.graph, machine).run)
         for body in node.op.bodies
     )
     return replace(node, op=replace(node.op, bodies=bodies))

@@ -5,19 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.errors import ArgumentError, LimitError
 from lanewise.base.memory import ALIGNMENT, aligned_zeros
 from lanewise.cpu.elementwise.maps import copy
+from lanewise.cpu.schedule.binding import Binding
 from lanewise.cpu.schedule.planner import Planner
 from lanewise.cpu.schedule.steps import Step
 from lanewise.cpu.schedule.workspace import Lifetime, in_slots, stack, through_loops
-from lanewise.graph import Buffer, Dim, Graph, NDArray, View
-from lanewise.graph.dims import round_up, symbols_in, typical
+from lanewise.graph import Buffer, Dim, Expr, Graph, NDArray, Tensor, View
+from lanewise.graph.dims import round_up, symbol, symbols_in, typical
+from lanewise.graph.tensor import U8
 from lanewise.lang import Target
 from lanewise.lang.launch import Place, Specialised, specialise
 from lanewise.ops.elementwise import Elementwise
-from lanewise.runtime.cpython.entry import ARENA_BASE, CONSTANTS_BASE, FIRST_PORT_BASE
-from lanewise.runtime.program import Formulas, Program
-from lanewise.runtime.walker import STEP
+from lanewise.runtime.binder import FORMULA
+from lanewise.runtime.program import CONSTANTS_BASE, FIRST_PORT_BASE, MEMORY_BASE, Program
 
 
 def plan(graph: Graph, target: Target) -> Program:
@@ -32,44 +34,53 @@ def plan(graph: Graph, target: Target) -> Program:
     for update, state in zip(updates, ports[len(graph.inputs) :], strict=False):
         copy(planner, update, state)
 
-    steps = planner.steps
+    steps, gauges = planner.steps, _gauges(graph, inputs)
+    ports[len(inputs) : len(inputs)] = [View.fresh(x.shape, x.dtype) for x in gauges]
     tables = _Tables([port.buffer for port in ports])
     rows = [tables.add(number, step) for number, step in enumerate(steps)]
     loops = [
         Lifetime(x.jumps.step, n) for n, x in enumerate(steps) if x.jumps and x.jumps.step <= n
     ]
     lifetimes = through_loops(tables.lifetimes, loops)
-    sizes = [buffer.size for buffer in tables.buffers]
-    likely, per_thread = list(map(typical, sizes)), [x.per_thread for x in tables.buffers]
+    likely = [typical(buffer.size) for buffer in tables.buffers]
+    slots = in_slots(lifetimes, likely, [x.per_thread for x in tables.buffers])
+
+    binding = Binding((*inputs, *gauges), graph.outputs, graph.requirements)
+    binding.add_steps(rows, tables.words)
+    binding.lay_out(list(tables.buffers), tables.uses, stack(lifetimes, likely))
+    # The states are stored inside the host, so that neither a signal nor a fork finds some of them
+    # stored and others not.
+    binding.share([x.grain for x in steps], slots, planner.target.costs, first_update)
     return Program(
         inputs=inputs,
+        gauges=gauges,
         outputs=graph.outputs,
         kernels=tuple(kernel for _, kernel in tables.kernels.values()),
         constants=tables.packed_constants(),
-        steps=np.array(rows, STEP),
-        first_update=first_update,
-        items=Formulas.of([step.items for step in steps]),
-        cycles=Formulas.of([step.cycles for step in steps]),
-        grains=np.array([step.grain for step in steps], np.int64),
-        words=Formulas.of(tables.words),
-        buffer_bytes=Formulas.of(sizes),
-        per_thread=np.array(per_thread, bool),
-        stacking=stack(lifetimes, likely),
-        slots=in_slots(lifetimes, likely, per_thread),
-        arena_words=np.array(tables.arena_words, np.intp).reshape(-1, 2),
-        failures=tuple(f"{', '.join(x.info.origin) or x.info.name}: {x.fails}" for x in steps),
+        tables=np.array(binding.tables(), np.int64),
+        shapes=binding.shapes,
+        formulas=np.array(binding.rows, FORMULA),
+        failures={number: _failure(x) for number, x in enumerate(steps) if x.fails},
         infos=tuple(step.info for step in steps),
         works_in_place=len(steps) == 1 and _is_one_map(graph),
-        symbols=tuple(sorted(graph.symbols | symbols_in(tuple(x.shape for x in inputs)))),
     )
+
+
+def _gauges(graph: Graph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    shapes = tuple(x.shape for x in inputs)
+    shown = {dim.name for shape in shapes for dim in shape if isinstance(dim, Expr)}
+    hidden = (graph.symbols | symbols_in(shapes)) - shown
+    return tuple(Tensor((symbol(name), 0), U8) for name in sorted(hidden))
+
+
+def _failure(step: Step) -> tuple[type[Exception], str]:
+    where = ", ".join(step.info.origin) or step.info.name
+    return LimitError if step.jumps else ArgumentError, f"{where}: {step.fails}"
 
 
 def _is_one_map(graph: Graph) -> bool:
     """Whether each element of the output is written after the one read of that place."""
-    if len(graph.nodes) != 1 or not isinstance(graph.nodes[0].op, Elementwise):
-        return False
-    # An input that is broadcast has fewer bytes than the output, unless its type is wider.
-    return all(x.dtype.itemsize <= graph.outputs[0].dtype.itemsize for x in graph.inputs)
+    return len(graph.nodes) == 1 and isinstance(graph.nodes[0].op, Elementwise)
 
 
 class _Tables:
@@ -80,15 +91,17 @@ class _Tables:
         self.words: list[Dim] = []
         self.buffers: dict[Buffer, int] = {}
         self.lifetimes: list[Lifetime] = []
-        self.arena_words: list[tuple[int, int]] = []
+        #: Pairs of a word that holds an offset into a buffer, and that buffer.
+        self.uses: list[tuple[int, int]] = []
         self._ports = {buffer: FIRST_PORT_BASE + at for at, buffer in enumerate(ports)}
         self._constants: dict[Buffer, int] = {}
         self._constant_bytes = 0
 
-    def add(self, number: int, step: Step) -> tuple[int, ...]:
+    def add(self, number: int, step: Step) -> dict[str, Dim]:
         kernel, words = specialise(step.launch)
-        jump = step.jumps.step if step.jumps else -1
-        row = (self._number(kernel), len(self.words), 0, 0, jump, 0)
+        row: dict[str, Dim] = {"kernel": self._number(kernel), "words": len(self.words)}
+        row |= {"items": step.items, "cycles": step.cycles}
+        row["jump"] = step.jumps.step if step.jumps else -1
         for word in words:
             if isinstance(word, Place):
                 base, offset = self._locate(word.buffer, number)
@@ -122,5 +135,5 @@ class _Tables:
         if number == len(self.lifetimes):
             self.lifetimes.append(Lifetime(step, step))
         self.lifetimes[number] = replace(self.lifetimes[number], last=step)
-        self.arena_words.append((len(self.words) + 1, number))
-        return ARENA_BASE, 0
+        self.uses.append((len(self.words) + 1, number))
+        return MEMORY_BASE, 0

@@ -1,15 +1,14 @@
-"""Lays out buffers in one arena, so that those in use at the same time never overlap."""
+"""Lays out buffers in a workspace, so that those in use at the same time never overlap."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-
-import numpy as np
+from itertools import accumulate
 
 from lanewise.base.memory import ALIGNMENT
-from lanewise.graph import NDArray
+from lanewise.cpu.schedule.formulas import Formulas, Value
 from lanewise.graph.dims import round_up
 
 #: Fitting buffers around one another takes the square of how many are in use at once.
@@ -32,13 +31,14 @@ class Stacking:
     #: From the bottom up: a buffer, and those that must end before it starts.
     order: tuple[tuple[int, tuple[int, ...]], ...]
 
-    def offsets(self, sizes: Sequence[int], start: int) -> tuple[list[int], int]:
+    def offsets(self, f: Formulas, sizes: Sequence[Value]) -> tuple[list[Value], Value]:
         """Each buffer's offset, and the end of them all."""
-        starts, ends = [0] * len(sizes), [0] * len(sizes)
+        starts: list[Value] = [0] * len(sizes)
+        ends = starts.copy()
         for buffer, below in self.order:
-            starts[buffer] = max([ends[other] for other in below], default=start)
+            starts[buffer] = f.most(*[ends[other] for other in below] or [0])
             ends[buffer] = starts[buffer] + sizes[buffer]
-        return starts, max(ends, default=start)
+        return starts, f.most(*ends or [0])
 
 
 def stack(lifetimes: Sequence[Lifetime], sizes: Sequence[int]) -> Stacking:
@@ -69,20 +69,23 @@ class Slots:
     and need not win that back from another core's cache."""
 
     #: Each buffer's slot.
-    numbers: NDArray
+    numbers: tuple[int, ...]
 
-    def offsets(self, sizes: Sequence[int], start: int) -> tuple[list[int], int]:
+    def offsets(self, f: Formulas, sizes: Sequence[Value]) -> tuple[list[Value], Value]:
         """As `Stacking.offsets`."""
-        widths = np.zeros(self.numbers.max(initial=0) + 1, np.int64)
-        np.maximum.at(widths, self.numbers, sizes)
-        ends = start + np.cumsum(widths)
-        margins = (widths[self.numbers] - sizes) // (2 * ALIGNMENT) * ALIGNMENT
-        return ((ends - widths)[self.numbers] + margins).tolist(), int(ends[-1])
+        widths: list[Value] = [0] * len(set(self.numbers))
+        for slot, size in zip(self.numbers, sizes, strict=True):
+            widths[slot] = f.most(widths[slot], size)
+        *starts, end = accumulate(widths, initial=0)
+        return [
+            starts[slot] + (widths[slot] - size) // (2 * ALIGNMENT) * ALIGNMENT
+            for slot, size in zip(self.numbers, sizes, strict=True)
+        ], end
 
 
 def in_slots(lifetimes: Sequence[Lifetime], sizes: Sequence[int], kinds: Sequence[object]) -> Slots:
     """Each buffer takes the free slot of its kind that is nearest to it in size."""
-    numbers, widths = np.zeros(len(sizes), np.intp), list[int]()
+    numbers, widths = [0] * len(sizes), list[int]()
     busy: list[tuple[int, int]] = []
     free: dict[object, list[tuple[int, int]]] = defaultdict(list)
     for buffer in _in_order(lifetimes):
@@ -100,7 +103,7 @@ def in_slots(lifetimes: Sequence[Lifetime], sizes: Sequence[int], kinds: Sequenc
             widths.append(size)
         numbers[buffer] = slot
         heappush(busy, (lifetimes[buffer].last, buffer))
-    return Slots(numbers)
+    return Slots(tuple(numbers))
 
 
 def through_loops(lifetimes: Sequence[Lifetime], loops: Sequence[Lifetime]) -> list[Lifetime]:

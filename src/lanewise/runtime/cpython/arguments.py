@@ -1,7 +1,8 @@
 """How a builtin looks at its arguments, and leaves if they are not what it is made for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -24,7 +25,7 @@ from lanewise.lang import (
 from lanewise.lang.emitter import code
 from lanewise.lang.index import as_condition
 from lanewise.lang.shuffles import any_lane
-from lanewise.lang.system import Record, call, words
+from lanewise.lang.system import Record, block, call, words
 from lanewise.runtime.cpython.objects import C_CONTIGUOUS, array_fields, builtin_maker, held
 
 #: Leaves the builtin unless its condition holds.
@@ -39,6 +40,13 @@ def or_else(result: Callable[[], Size]) -> Require:
             finish(result())
 
     return require
+
+
+@contextmanager
+def attempt() -> Iterator[Require]:
+    """Gives a `Require` that leaves just this block."""
+    with block() as leave_if:
+        yield lambda condition: leave_if(~as_condition(condition))
 
 
 def new_reference(value: Size) -> Size:

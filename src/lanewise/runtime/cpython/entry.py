@@ -1,26 +1,19 @@
-"""The way from Python into a program: one builtin that checks arrays, makes results and runs.
+"""The way from Python into programs: one builtin that finds the call which its arguments fit, binds
+a workspace to their shapes, makes the results and runs.
 
-A call's record never changes, and each run borrows an arena, so any number of threads may be in
-the same call at once.
+Each run borrows a workspace, so any number of threads may be in the same call at once.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NoReturn
 
-import numpy as np
-
-from lanewise.base.errors import OutOfMemoryError
-from lanewise.base.memory import ALIGNMENT, aligned_zeros
-from lanewise.graph import DType, NDArray
-from lanewise.graph.dims import round_up
+from lanewise.graph.tensor import F32, F64, I32, I64, U8
 from lanewise.lang import (
+    Array,
     IndexVar,
     Size,
-    as_scalar,
     both,
+    choose,
+    convert,
     either,
     finish,
     forever,
@@ -29,203 +22,281 @@ from lanewise.lang import (
     when,
 )  # fmt: skip
 from lanewise.lang.index import as_condition
-from lanewise.lang.launch import KERNELS_BASE
-from lanewise.lang.system import Record, Words, atomic_load, atomic_store, call, words
+from lanewise.lang.system import (
+    Record,
+    Words,
+    atomic_load,
+    atomic_replace,
+    atomic_store,
+    atomic_swap,
+    call,
+    words,
+)  # fmt: skip
 from lanewise.runtime.cpython.arguments import (
     Require,
+    attempt,
+    float64_of,
     has_flag,
     new_array,
     new_reference,
-    or_else,
     require_dense,
     require_shape,
+    size_of,
+    type_of,
 )
-from lanewise.runtime.cpython.objects import (
-    WRITEABLE,
-    address_of,
-    array_fields,
-    builtin_maker,
-    critical_section,
-    held,
-)  # fmt: skip
-from lanewise.runtime.walker import INTERRUPTED, SCHEDULE, SUCCEEDED, walk
+from lanewise.runtime.cpython.objects import WRITEABLE, array_fields, held, tuple_length
+from lanewise.runtime.host import HOST
+from lanewise.runtime.program import FIRST_PORT_BASE, WORKSPACE, record_of
+from lanewise.runtime.walker import SUCCEEDED, bases_of, walk
 
-#: The table of base addresses goes on with the inputs and then the outputs.
-CONSTANTS_BASE, ARENA_BASE, FIRST_PORT_BASE = 1, 2, 3
-
-_PORT = np.dtype([(name, "i8") for name in ("dtype", "rank", "shape", "bytes")])
-_FIELDS = "ports inputs outputs kernels constants arena_bytes in_place none ndarray"
-_CALL = np.dtype([("schedule", SCHEDULE), *((name, "i8") for name in _FIELDS.split())])
-#: Positions among the objects that a builtin holds.
-_RECORD, _ARENAS, _NEW_ARENA, _FAIL, _RESULT, _FIRST_BOUND = 0, 1, 2, 3, 5, 6
-#: In place of the number of a step that failed.
-_NO_RESULTS = -1
-
-
-def arena_header_bytes(ports: int) -> int:
-    """An arena starts with a word that says it is in use, and the table of base addresses."""
-    size: int = round_up(8 * (1 + FIRST_PORT_BASE + ports), ALIGNMENT)
-    return size
-
-
-class Arenas:
-    """A program's arenas: one for each run that has been under way at the same time."""
-
-    def __init__(self) -> None:
-        self.all: list[NDArray] = []
-
-    def add(self, size: int) -> NDArray:
-        """A new arena, marked as in use. The idle ones that are too small go.
-
-        Threads that add at once may drop each other's, which then serves just its own run.
-        """
-        # A decoder's sizes grow with every run. Room to spare costs nothing until it is touched.
-        is_growing = any(len(arena) < size for arena in self.all)
-        self.all[:] = [arena for arena in self.all if arena[0] or len(arena) >= size]
-        arena = aligned_zeros(size + size // 4 * is_growing)
-        arena[:8].view(np.int64)[0] = 1
-        self.all.append(arena)
-        return arena
-
-
-@dataclass(frozen=True)
-class Port:
-    shape: tuple[int, ...]
-    dtype: DType
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def conform(self, array: NDArray) -> NDArray:
-        """An array of the port's shape and kind of type, or a copy of it, that `run` accepts."""
-        dtype = np.dtype(self.dtype.str)
-        dense = np.asarray(array, dtype, order="C")
-        return dense if dense.dtype is dtype else dense.view(dtype)
-
-
-class Call:
-    """A program, bound to sizes.
-
-    `run(*inputs)` returns a new array, or a tuple of them unless there is exactly one.
-    `run(*inputs, *outputs)` writes into the given arrays instead, and returns them likewise. It
-    returns None, having done nothing, unless every array is a dense `ndarray` of just its port's
-    shape and type, and every output is writable and apart from the other arrays. With `in_place`,
-    an output may also be exactly an input's memory.
-    """
-
-    def __init__(
-        self,
-        schedule: tuple[int, ...],
-        *,
-        inputs: Sequence[Port],
-        outputs: Sequence[Port],
-        kernels: NDArray,
-        constants: NDArray,
-        arenas: Arenas,
-        arena_bytes: int,
-        in_place: bool,
-        fail: Callable[[int], NoReturn],
-        keep: object,
-    ) -> None:
-        self.inputs, self.outputs, self.in_place = inputs, outputs, in_place
-        ports = [*inputs, *outputs]
-        sizes = np.array([size for port in ports for size in port.shape], np.int64)
-        rows, at = [], address_of(sizes)
-        for port in ports:
-            dtype = np.dtype(port.dtype.str)  # The one object that arrays of this type share.
-            rows.append((id(dtype), len(port.shape), at, port.bytes))
-            at += 8 * len(port.shape)
-        table = np.array(rows, _PORT)
-        counts = (len(inputs), len(outputs))
-        places = (address_of(kernels), address_of(constants), arena_bytes, in_place)
-        fields = (schedule, address_of(table), *counts, *places, id(None), id(np.ndarray))
-        alive = (keep, sizes, table, kernels, constants)
-        report = partial(_report, fail, outputs)
-        self._held = (np.array([fields], _CALL), arenas.all, arenas.add, report, alive)
-        self.run: Callable[..., Any] = builtin_maker(run, "run")(*self._held)
-
-    def bound(self, arrays: Sequence[NDArray], result: object) -> Callable[[], Any]:
-        """A builtin that runs on `arrays` without a check, and returns `result`. They are the
-        inputs and outputs, and `run` must accept them."""
-        # Views of our own, since the caller could give theirs another shape.
-        return builtin_maker(rerun, "run")(*self._held, result, *(x.view() for x in arrays))
-
-
-def _report(fail: Callable[[int], NoReturn], outputs: Sequence[Port], step: int) -> NoReturn:
-    if step != _NO_RESULTS:
-        fail(step)
-    size = sum(port.bytes for port in outputs)
-    raise OutOfMemoryError(f"the results need {size:,} bytes of memory, which can't be had")
+#: An argument of the Python `type`, or a result. It equals `constant`, unless that is 0: it is then
+#: an array or a number for the `port`. `declared` leads to the port's shape, with −1 for an open
+#: size, and `shape` is where a workspace has it.
+OPERAND = record_of("type constant port dtype item_bytes rank declared shape")
+CALL = record_of(
+    # The rows of the operands, which those of the results follow, and how many there are of each.
+    "rows operands results",
+    # Whether the caller's arrays may take the results, even if they are inputs too, and whether
+    # numbers must be finite.
+    "takes_out in_place is_finite",
+    # When it last ran, and where to count the time of its steps.
+    "used ticks",
+    "host binder first_workspace",
+    # Python's objects.
+    "provide fail none ndarray tuple int",
+)
+#: Only the first so many operands may be numbers.
+MOST_NUMBERS = 16
+#: Positions among the objects that `run` holds, and `rerun`.
+_NONE, _TUPLE, _FALLBACK, _CLOCK, _IS_REPLACED, _VARIABLE, _BLOCKS, _, _FIRST_CALL = range(9)
+_CALL, _RESULT, _, _FIRST_ARRAY = range(4)
+_PY_EQ = 2
 
 
 def run(self: Size, arguments: Size, count: Size) -> None:
-    record = Record(array_fields(held(self)[_RECORD])["data"], _CALL)
-    inputs, outputs, given = record["inputs"], record["outputs"], words(arguments)
-    require = or_else(lambda: new_reference(record["none"]))
-    require(as_condition(same(count, inputs)) | same(count, inputs + outputs))
-    for position in loop(count):
-        _check(record, position, given, require)
+    """`run(*operands, out)`, which passes on what fits no call. Or, if it has no fallback,
+    `run(operands, out)` with a tuple, which then gives None."""
+    own, position = held(self), IndexVar(_FIRST_CALL)
+    declines, last = same(own[_FALLBACK], own[_NONE]), arguments + 8 * (count - 1)
+    first, length = IndexVar(arguments), IndexVar(count - 1)
+    numbers = Array.on_stack((MOST_NUMBERS,), F64).address
+    with attempt() as require:
+        with when(declines):
+            operands = words(arguments)[0]
+            require(same(type_of(operands), own[_TUPLE]))
+            first.value, length.value = held(operands).array.address, tuple_length(operands)
+        given = words(first.value)
+        with when(~as_condition(same(own[_BLOCKS], own[_NONE]))):
+            _require_scope(own, require)
+        with forever(), attempt() as fits:
+            require(position.value < tuple_length(self))
+            record = Record(array_fields(own[position.value])["data"], CALL)
+            position.value += 1
+            fits(same(length.value, record["operands"]))
+            for at in loop(length.value):
+                _check(record, _row(record, at), given[at], numbers + 8 * at, fits)
+            workspace = _borrow(record)
+            with when(same(workspace.address, 0), rarely=True):
+                _add_workspace(record)
+                position.value -= 1  # Python has run, and may have changed the arrays.
+                fits(False)
+            with attempt() as runs:
+                _bind(record, workspace, given, numbers, runs)
+                outs = _checked_outs(record, workspace, given, last, runs)
+                _equip(record, workspace)
+                clock = words(array_fields(own[_CLOCK])["data"])
+                record["used"] = clock[0] = clock[0] + 1
+                _walk_and_finish(record, workspace, _results(record, workspace, outs, runs))
+            _give_back(workspace)
+    with when(declines):
+        finish(new_reference(own[_NONE]))
+    finish(call("PyObject_Vectorcall", own[_FALLBACK], arguments, count, 0))
 
-    arena = _borrow_arena(self, record)
-    bases = _bases(record, arena)
-    result = IndexVar(0)
+
+def rerun(self: Size, arguments: Size, count: Size) -> None:
+    """Runs on the arrays that it holds, which were checked beforehand."""
+    own = held(self)
+    record = Record(array_fields(own[_CALL])["data"], CALL)
+    arrays = words(own.array.at(_FIRST_ARRAY).address)
+    with forever():
+        workspace = _borrow(record)
+        with when(workspace.address > 0):
+            _bind(record, workspace, arrays, 0, lambda _: None)
+            for at in loop(record["operands"], record["operands"] + record["results"]):
+                bases_of(workspace)[FIRST_PORT_BASE + at] = array_fields(arrays[at])["data"]
+            _equip(record, workspace)
+            _walk_and_finish(record, workspace, new_reference(own[_RESULT]))
+        _add_workspace(record)
+
+
+def _require_scope(own: Words, require: Require) -> None:
+    """The caller's settings are those that the calls were compiled for."""
+    require(Array.at_address(array_fields(own[_IS_REPLACED])["data"], U8, ())[()].equals(0))
+    blocks = words(Array.on_stack((1,), I64).address)
+    call("PyContextVar_Get", own[_VARIABLE], 0, blocks.array.address)
+    call("Py_DecRef", blocks[0])
+    require(same(blocks[0], own[_BLOCKS]))
+
+
+def _row(record: Record, position: Size) -> Record:
+    return Record(record["rows"] + position * OPERAND.itemsize, OPERAND)
+
+
+def _check(record: Record, row: Record, value: Size, number: Size, require: Require) -> None:
+    """A number is also stored at `number`, in its port's type."""
+    require(same(type_of(value), row["type"]))
+    with either(same(row["type"], record["ndarray"])) as otherwise:
+        array = array_fields(value)
+        require_dense(array, row["type"], row["dtype"], require)
+        require(same(array["rank"], row["rank"]))
+        for axis in loop(row["rank"]):
+            size = words(row["declared"])[axis]
+            require(as_condition(size < 0) | same(words(array["shape"])[axis], size))
+        otherwise()
+        with either(same(row["constant"], 0)) as if_constant:
+            wide = float64_of(value, same(row["type"], record["int"]), require)
+            with either(same(row["item_bytes"], F32.itemsize)) as if_wide:
+                Array.at_address(number, F32, ())[()] = narrow = convert(wide, F32)
+                require((abs(narrow) < math.inf) | same(record["is_finite"], 0))
+                if_wide()
+                Array.at_address(number, F64, ())[()] = wide
+                require((abs(wide) < math.inf) | same(record["is_finite"], 0))
+            if_constant()
+            with when(~as_condition(same(value, row["constant"]))):
+                verdict = call(
+                    "PyObject_RichCompareBool", value, row["constant"], _PY_EQ, result=I32
+                )
+                with when(verdict < 0, rarely=True):
+                    call("PyErr_Clear")
+                require(verdict > 0)
+
+
+def _borrow(record: Record) -> Record:
+    """An idle workspace, whose address is 0 if there is none."""
+    address = IndexVar(atomic_load(record["first_workspace"]))
+    with forever() as leave_if:
+        workspace = Record(address.value, WORKSPACE)
+        leave_if(same(workspace.address, 0))
+        leave_if(atomic_replace(workspace.place("is_busy"), 0, 1))
+        address.value = atomic_load(workspace.place("next"))
+    return Record(address.value, WORKSPACE)
+
+
+def _give_back(workspace: Record) -> None:
+    atomic_store(workspace.place("is_busy"), 0)
+
+
+def _add_workspace(record: Record) -> None:
+    number = _call_with_number(record["provide"], 0)
+    with when(same(number, 0)):
+        finish(0)
+    new = Record(call("PyLong_AsLongLong", number), WORKSPACE)
+    call("Py_DecRef", number)
+    atomic_store(new.place("next"), atomic_swap(record["first_workspace"], new.address))
+
+
+def _bind(record: Record, workspace: Record, given: Words, numbers: Size, require: Require) -> None:
+    """The binder runs only if a size differs from that of the workspace's last run."""
+    cells, bases = words(workspace.address), bases_of(workspace)
+    is_bound = IndexVar(workspace["is_bound"])
+    for at in loop(record["operands"]):
+        row, array = _row(record, at), array_fields(given[at])
+        with either(same(row["type"], record["ndarray"])) as otherwise:
+            bases[FIRST_PORT_BASE + row["port"]] = array["data"]
+            for axis in loop(row["rank"]):
+                size, cell = words(array["shape"])[axis], row["shape"] + axis
+                is_bound.value = choose(same(cells[cell], size), is_bound.value, 0)
+                cells[cell] = size
+            otherwise()
+            with when(same(row["constant"], 0)):
+                bases[FIRST_PORT_BASE + row["port"]] = numbers + 8 * at
+    with when(same(is_bound.value, 0)):
+        call(record["binder"], workspace.address)
+        require(workspace["is_bound"] > 0)
+
+
+def _equip(record: Record, workspace: Record) -> None:
+    lacks_memory = as_condition(workspace["memory_bytes"] > workspace["capacity"])
+    with when(lacks_memory | (workspace["is_shared"] > workspace["pool"]), rarely=True):
+        outcome = _call_with_number(record["provide"], workspace.address)
+        with when(same(outcome, 0)):
+            _give_back(workspace)
+            finish(0)
+        call("Py_DecRef", outcome)
+
+
+def _checked_outs(
+    record: Record, workspace: Record, given: Words, last: Size, require: Require
+) -> Words:
+    """The arrays that `out`, at `last`, stands for. They are at address 0 if it is None."""
+    operands, out, first = record["operands"], words(last)[0], IndexVar(0)
+    with when(~as_condition(same(out, record["none"]))):
+        require(record["takes_out"] > 0)
+        with either(same(record["results"], 1)) as otherwise:
+            first.value = last
+            otherwise()
+            require(same(type_of(out), record["tuple"]))
+            require(same(tuple_length(out), record["results"]))
+            first.value = held(out).array.address
+        outs = words(first.value)
+        for at in loop(record["results"]):
+            array, row = array_fields(outs[at]), _row(record, operands + at)
+            require_dense(array, record["ndarray"], row["dtype"], require)
+            require_shape(array, row["rank"], workspace.address + 8 * row["shape"], require)
+            require(has_flag(array, WRITEABLE))
+            start, size = array["data"], size_of(array) * row["item_bytes"]
+            for earlier in loop(operands + at):
+                its_row = _row(record, earlier)
+                with when(same(its_row["type"], record["ndarray"])):
+                    place = choose(
+                        earlier < operands, given.array.address, first.value - 8 * operands
+                    )
+                    other = array_fields(words(place)[earlier])
+                    its_start, its_size = other["data"], size_of(other) * its_row["item_bytes"]
+                    with when(both(start < its_start + its_size, its_start < start + size)):
+                        require(both(record["in_place"] > 0, same(row["dtype"], its_row["dtype"])))
+                        require(both(same(start, its_start), same(size, its_size)))
+    return words(first.value)
+
+
+def _results(record: Record, workspace: Record, outs: Words, require: Require) -> Size:
+    """A new reference to one array, or to a tuple of any other number of them."""
+    result, is_single = IndexVar(0), as_condition(same(record["results"], 1))
 
     def give_up_unless(made: Size) -> None:
         with when(same(made, 0), rarely=True):
             call("Py_DecRef", result.value)
-            _return_arena(arena)
             call("PyErr_Clear")
-            finish(_call_with_number(held(self)[_FAIL], _NO_RESULTS))
+            require(False)
 
-    with when(~as_scalar(outputs).equals(1)):
-        result.value = call("PyTuple_New", outputs)
+    with when(~is_single):
+        result.value = call("PyTuple_New", record["results"])
         give_up_unless(result.value)
-    for position in loop(inputs + outputs):
-        array = IndexVar(0)
-        with either(position < count) as otherwise:
-            array.value = given[position]
+    for at in loop(record["results"]):
+        row, array = _row(record, record["operands"] + at), IndexVar(0)
+        with either(outs.array.address > 0) as otherwise:
+            array.value = new_reference(outs[at])
             otherwise()
-            port = _port(record, position)
-            array.value = new_array(record["ndarray"], port["dtype"], port["rank"], port["shape"])
+            shape = workspace.address + 8 * row["shape"]
+            array.value = new_array(record["ndarray"], row["dtype"], row["rank"], shape)
             give_up_unless(array.value)
-        bases[FIRST_PORT_BASE + position] = array_fields(array.value)["data"]
-        with when(position >= inputs):
-            with when(position < count):
-                call("Py_IncRef", array.value)
-            with either(same(outputs, 1)) as otherwise:
-                result.value = array.value
-                otherwise()
-                call("PyTuple_SetItem", result.value, position - inputs, array.value)
-    _run_and_finish(self, record, arena, bases, result.value)
+        bases_of(workspace)[FIRST_PORT_BASE + row["port"]] = array_fields(array.value)["data"]
+        with either(is_single) as otherwise:
+            result.value = array.value
+            otherwise()
+            call("PyTuple_SetItem", result.value, at, array.value)
+    return result.value
 
 
-def rerun(self: Size, arguments: Size, count: Size) -> None:
-    record = Record(array_fields(held(self)[_RECORD])["data"], _CALL)
-    arena = _borrow_arena(self, record)
-    bases = _bases(record, arena)
-    for position in loop(record["inputs"] + record["outputs"]):
-        array = held(self)[_FIRST_BOUND + position]
-        bases[FIRST_PORT_BASE + position] = array_fields(array)["data"]
-    _run_and_finish(self, record, arena, bases, new_reference(held(self)[_RESULT]))
-
-
-def _port(record: Record, position: Size) -> Record:
-    return Record(record["ports"] + position * _PORT.itemsize, _PORT)
-
-
-def _check(record: Record, position: Size, given: Words, require: Require) -> None:
-    array, port = array_fields(given[position]), _port(record, position)
-    require_dense(array, record["ndarray"], port["dtype"], require)
-    require_shape(array, port["rank"], port["shape"], require)
-    with when(position >= record["inputs"]):
-        require(has_flag(array, WRITEABLE))
-        start, size = array["data"], port["bytes"]
-        for earlier in loop(position):
-            other, its_size = array_fields(given[earlier])["data"], _port(record, earlier)["bytes"]
-            coincide = both(same(start, other), same(size, its_size))
-            with when(both(start < other + its_size, other < start + size)):
-                require(both(coincide, record["in_place"] > 0))
+def _walk_and_finish(record: Record, workspace: Record, result: Size) -> None:
+    outcome = walk(workspace, Record(record["host"], HOST), record["ticks"])
+    _give_back(workspace)
+    with when(same(outcome, SUCCEEDED)):
+        finish(result)
+    call("Py_DecRef", result)
+    with when(outcome > SUCCEEDED):  # Otherwise a signal's handler has raised.
+        _call_with_number(record["fail"], outcome)
+    finish(0)
 
 
 def _call_with_number(function: Size, number: Size) -> Size:
@@ -235,48 +306,3 @@ def _call_with_number(function: Size, number: Size) -> Size:
         result.value = call("PyObject_CallOneArg", function, argument)
         call("Py_DecRef", argument)
     return result.value
-
-
-def _borrow_arena(self: Size, record: Record) -> Size:
-    """An idle arena that is large enough, or else a new one."""
-    arenas, arena, position = held(self)[_ARENAS], IndexVar(0), IndexVar(0)
-    with critical_section(arenas), forever() as leave_if:
-        leave_if(position.value >= call("PyList_Size", arenas))
-        fields = array_fields(call("PyList_GetItem", arenas, position.value))
-        is_idle = same(atomic_load(fields["data"]), 0)
-        with when(both(is_idle, words(fields["shape"])[0] >= record["arena_bytes"])):
-            atomic_store(fields["data"], 1)
-            arena.value = fields.address
-            call("Py_IncRef", fields.address)
-        leave_if(arena.value > 0)
-        position.value += 1
-    with when(same(arena.value, 0), rarely=True):
-        arena.value = _call_with_number(held(self)[_NEW_ARENA], record["arena_bytes"])
-        with when(same(arena.value, 0)):
-            finish(0)
-    return arena.value
-
-
-def _return_arena(arena: Size) -> None:
-    atomic_store(array_fields(arena)["data"], 0)
-    call("Py_DecRef", arena)
-
-
-def _bases(record: Record, arena: Size) -> Words:
-    start = array_fields(arena)["data"]
-    bases = words(start + 8)
-    bases[KERNELS_BASE], bases[CONSTANTS_BASE] = record["kernels"], record["constants"]
-    bases[ARENA_BASE] = start
-    return bases
-
-
-def _run_and_finish(self: Size, record: Record, arena: Size, bases: Words, result: Size) -> None:
-    outcome = walk(Record(record.place("schedule"), SCHEDULE), bases.array.address)
-    _return_arena(arena)
-    with when(outcome > SUCCEEDED, rarely=True):
-        call("Py_DecRef", result)
-        finish(_call_with_number(held(self)[_FAIL], outcome))
-    with when(same(outcome, INTERRUPTED), rarely=True):
-        call("Py_DecRef", result)
-        finish(0)
-    finish(result)

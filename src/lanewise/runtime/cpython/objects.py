@@ -1,24 +1,21 @@
-"""What generated code needs in order to be a CPython builtin that takes NumPy arrays."""
+"""What makes generated code a CPython builtin that takes NumPy arrays, and CPython a `Host`."""
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from lanewise.graph import NDArray
-from lanewise.graph.tensor import I64
-from lanewise.lang import Array, Size
-from lanewise.lang.system import Record, Words, call, words
+from lanewise.base.memory import address_of
+from lanewise.lang import Size
+from lanewise.lang.system import Record, Words, words
 from lanewise.llvm.code import Routine
 from lanewise.llvm.compiler import keep_forever
+from lanewise.runtime.host import HOST, Host
 
-#: Threads may then be in a builtin at the same time, even where it has not released the GIL.
-_IS_FREE_THREADED = "free-threading" in sys.version
-#: An object's header is larger there. It ends with the type, and only Python touches the rest.
+#: An object's header is larger without a GIL. It ends with the type, which is all that we read.
 _HEADER = object.__basicsize__
 
 #: The start of NumPy's `PyArrayObject_fields`, whose layout is part of its ABI.
@@ -32,17 +29,18 @@ ARRAY = np.dtype(
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 
 _PYTHON_FUNCTIONS = """
-    Py_IncRef Py_DecRef PyTuple_New PyTuple_SetItem PyList_Size PyList_GetItem PyLong_FromLongLong
-    PyFloat_AsDouble PyObject_CallOneArg PyObject_Vectorcall PyEval_SaveThread PyEval_RestoreThread
-    PyErr_CheckSignals PyErr_Clear PyErr_Occurred PyList_New PyList_SetItem
-    PyLong_AsLongLongAndOverflow PyContextVar_Get
+    Py_IncRef Py_DecRef PyTuple_New PyTuple_SetItem PyList_New PyList_SetItem PyFloat_AsDouble
+    PyLong_FromLongLong PyLong_AsLongLong PyLong_AsLongLongAndOverflow PyContextVar_Get
+    PyObject_CallOneArg PyObject_Vectorcall PyObject_RichCompareBool PyErr_Clear PyErr_Occurred
+"""
+#: In the order of `HOST`.
+_HOST_FUNCTIONS = """
+    PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals
     PyThread_start_new_thread PyThread_acquire_lock PyThread_release_lock
 """
-if _IS_FREE_THREADED:
-    _PYTHON_FUNCTIONS += "PyCriticalSection_Begin PyCriticalSection_End"
 #: Positions in NumPy's table of C functions.
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
-_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
+_METH_FASTCALL = 0x80
 
 
 def _python(name: str, result: Any, *arguments: Any) -> Any:
@@ -61,24 +59,28 @@ def imports() -> dict[str, int]:
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
     pointer = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     table = ctypes.cast(pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
-    found |= {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
-    if sys.platform == "win32":
-        found["yield_thread"] = _address(ctypes.windll.kernel32.SwitchToThread)
-    else:
-        found["yield_thread"] = _address(ctypes.CDLL(None).sched_yield)
-    return found
+    return found | {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
 
 
-def new_lock() -> int:
-    """A native lock that is already held, so that the first thread to ask for it waits."""
+def _new_signal() -> int:
+    """A lock that is already held, so that the first thread to ask for it waits."""
     lock: int = _python("PyThread_allocate_lock", ctypes.c_void_p)()
     _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
     return lock
 
 
-def address_of(array: NDArray) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
+def _host() -> Host:
+    if sys.platform == "win32":
+        give_way = ctypes.windll.kernel32.SwitchToThread
+    else:
+        give_way = ctypes.CDLL(None).sched_yield
+    functions = (*(ctypes.pythonapi[name] for name in _HOST_FUNCTIONS.split()), give_way)
+    record = keep_forever(np.array([tuple(map(_address, functions))], HOST))
+    return Host(address_of(record), _new_signal)
+
+
+#: To be outside this host is to have released the GIL.
+CPYTHON = _host()
 
 
 class _MethodDef(ctypes.Structure):
@@ -91,18 +93,15 @@ class _MethodDef(ctypes.Structure):
 
 
 @cache
-def builtin_maker(
-    body: Callable[..., None], name: str, doc: str | None = None
-) -> Callable[..., Callable[..., Any]]:
-    """Compiles `body(self, arguments, count[, keywords])`, a `METH_FASTCALL` function.
+def builtin_maker(body: Callable[..., None], name: str) -> Callable[..., Callable[..., Any]]:
+    """Compiles `body(self, arguments, count)`, a `METH_FASTCALL` function.
 
     The result makes builtins of it: it takes any objects, which the builtin keeps alive and sees
     as `held(self)`.
     """
     layout = f"{_HEADER},{tuple.__basicsize__}"
     address = Routine(body, layout).load_forever(imports())
-    flags = _METH_FASTCALL | (_METH_KEYWORDS if body.__code__.co_argcount == 4 else 0)
-    definition = keep_forever(_MethodDef(name.encode(), address, flags, doc and doc.encode()))
+    definition = keep_forever(_MethodDef(name.encode(), address, _METH_FASTCALL, None))
     new = _python(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
@@ -112,18 +111,6 @@ def builtin_maker(
 def held(self: Size) -> Words:
     """The items of a tuple, such as the objects that a builtin was made with."""
     return words(self + tuple.__basicsize__)
-
-
-@contextmanager
-def critical_section(value: Size) -> Iterator[None]:
-    """Keeps other threads from changing a list, as the GIL does. The block must run to its end."""
-    if not _IS_FREE_THREADED:
-        yield
-        return
-    section = Array.on_stack((2,), I64).address  # A `PyCriticalSection` is two pointers.
-    call("PyCriticalSection_Begin", section, value)
-    yield
-    call("PyCriticalSection_End", section)
 
 
 def tuple_length(value: Size) -> Size:
