@@ -1,6 +1,6 @@
 """Where ONNX Runtime is no judge: it is at odds with itself, plainly breaks the spec, or crashes.
 
-docs/onnx.md says what lanewise does in each case.
+docs/onnx-differences.md says what lanewise does in each case.
 """
 
 _MAXIMA = {"GlobalMaxPool", "Hardmax", "MaxPool", "ReduceLogSumExp", "ReduceMax", "ReduceMin"}
