@@ -47,6 +47,8 @@ class Defaults:
     """The process's, from one call of `configure` to the next."""
 
     layers: tuple[_Layer, ...] = ()
+    #: Whether any block has been entered so far. If not, nobody need ask which one they are in.
+    has_blocks: bool = False
     #: One byte, which native code reads.
     is_replaced: bytearray = field(default_factory=lambda: bytearray(1))
 
@@ -112,7 +114,10 @@ class Change:
 
 
 def _replace_defaults(*added: _Layer) -> None:
-    """Layers that nobody can enter any more are merged, so that they don't pile up."""
+    """With nothing added, for a block that is being entered.
+
+    Layers that nobody can enter any more are merged, so that they don't pile up.
+    """
     global _defaults
     with _turns.lock:
         old, layers = _defaults, list[_Layer]()
@@ -120,7 +125,7 @@ def _replace_defaults(*added: _Layer) -> None:
             kept = [layer for layer in group if not layer.is_entered]
             layers += [_Layer(_merged(*kept))] if is_final else kept
         old.is_replaced[0] = True
-        _defaults = Defaults((*layers, *added))
+        _defaults = Defaults((*layers, *added), old.has_blocks or not added)
 
 
 def _merged(*layers: _Layer) -> Values:

@@ -10,7 +10,7 @@ from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Dim, DType, Shape, Tensor, constant
 from lanewise.graph.checks import depends_on_data
-from lanewise.graph.dims import bounds, ceil_div, product, smaller, typical
+from lanewise.graph.dims import LARGEST_SIZE, bounds, ceil_div, product, smaller, typical
 from lanewise.graph.tensor import I64
 from lanewise.ops.casts import Cast
 from lanewise.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
@@ -120,6 +120,7 @@ def slice_axis(
     size = x.shape[axis]
     if step == 0:
         raise ArgumentError("a slice's step must not be 0")
+    step = max(min(step, LARGEST_SIZE), -LARGEST_SIZE)  # No axis is longer, and sums must fit.
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def position(index: Dim, lowest: int) -> Dim:

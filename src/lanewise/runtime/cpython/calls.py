@@ -94,7 +94,8 @@ def builtin_of(
     """
     guard: tuple[object, ...] = (None,) * 3
     if scope:
-        guard = (np.frombuffer(scope.defaults.is_replaced, U8), BLOCKS, scope.blocks)
+        blocks = scope.blocks if scope.defaults.has_blocks else None
+        guard = (np.frombuffer(scope.defaults.is_replaced, U8), BLOCKS, blocks)
     clock = np.zeros(1, np.int64) if clock is None else clock
     own = (None, tuple, fallback, clock, *guard, tuple(calls))
     return builtin_maker(entry.run, "run")(*own, *[call.record for call in calls])

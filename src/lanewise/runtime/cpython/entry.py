@@ -86,8 +86,7 @@ def run(self: Size, arguments: Size, count: Size) -> None:
             require(same(type_of(operands), own[_TUPLE]))
             first.value, length.value = held(operands).array.address, tuple_length(operands)
         given = words(first.value)
-        with when(~as_condition(same(own[_BLOCKS], own[_NONE]))):
-            _require_scope(own, require)
+        _require_scope(own, require)
         with forever(), attempt() as fits:
             require(position.value < tuple_length(self))
             record = Record(array_fields(own[position.value])["data"], CALL)
@@ -131,11 +130,13 @@ def rerun(self: Size, arguments: Size, count: Size) -> None:
 
 def _require_scope(own: Words, require: Require) -> None:
     """The caller's settings are those that the calls were compiled for."""
-    require(Array.at_address(array_fields(own[_IS_REPLACED])["data"], U8, ())[()].equals(0))
-    blocks = words(Array.on_stack((1,), I64).address)
-    call("PyContextVar_Get", own[_VARIABLE], 0, blocks.array.address)
-    call("Py_DecRef", blocks[0])
-    require(same(blocks[0], own[_BLOCKS]))
+    with when(~as_condition(same(own[_IS_REPLACED], own[_NONE]))):
+        require(Array.at_address(array_fields(own[_IS_REPLACED])["data"], U8, ())[()].equals(0))
+    with when(~as_condition(same(own[_BLOCKS], own[_NONE]))):
+        blocks = words(Array.on_stack((1,), I64).address)
+        call("PyContextVar_Get", own[_VARIABLE], 0, blocks.array.address)
+        call("Py_DecRef", blocks[0])
+        require(same(blocks[0], own[_BLOCKS]))
 
 
 def _row(record: Record, position: Size) -> Record:
