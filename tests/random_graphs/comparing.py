@@ -1,13 +1,14 @@
 """Holds a random graph, fused and planned, to the reference target."""
 
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
+from lanewise.cpu.schedule.binding import Binding
 from lanewise.graph import OpenSizeError
 from lanewise.graph.text import as_text
-from lanewise.runtime import binding
 from tests.random_graphs.bounds import enclose, exact
 from tests.random_graphs.cases import case_of
 from tests.support import compiled, poisoned, run_guarded
@@ -22,7 +23,7 @@ def compare(seed, target=None):
     target = target or case.target
     try:
         # Small steps are shared out too, as large ones would be.
-        with mock.patch.multiple(binding, _CYCLES_A_UNIT=1, _CYCLES_TO_SHARE=0):
+        with mock.patch.object(Binding, "share", _share_eagerly):
             return _compare(case, target)
     except Exception as error:
         shapes = [[x.shape for x in arrays] for arrays in case.runs]
@@ -55,10 +56,14 @@ def compare_run(graph, executable, reference, arrays):
     return counts
 
 
+def _share_eagerly(binding, grains, slots, costs, releasable, share=Binding.share):
+    share(binding, grains, slots, replace(costs, unit=1, waking_workers=0), releasable)
+
+
 def _run(executable, arrays):
-    """After a run that leaves NaN all over the arena, for any step that reads what none wrote."""
+    """After a run that leaves NaN all over the workspace, for a step that reads what none wrote."""
     executable.run([poisoned(x.shape, x.dtype) if x.dtype.kind == "f" else x for x in arrays])
-    if executable.call(executable.sizes_of([x.shape for x in arrays])) is None:
+    if executable.whole is None:
         return executable.run(arrays)
     return run_guarded(executable, *arrays)
 

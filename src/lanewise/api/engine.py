@@ -38,10 +38,12 @@ class Choice(tuple[object, ...]):
 
     @staticmethod
     def of(wanted: Wanted, steering: Sequence[object]) -> "Choice":
+        if not (wanted or steering):
+            return NO_CHOICE
         return Choice((wanted, *[x.tobytes() for x in steering if type(x) is np.ndarray]))
 
 
-NO_CHOICE = Choice.of(None, ())
+NO_CHOICE = Choice()
 
 
 class Engine:
@@ -95,8 +97,8 @@ class Engine:
         found = fitting(self.general(wanted, steering, shapes), shapes)
         found = found or (self._exact(shapes, wanted, steering) or self._step_by_step(wanted), {})
         form: tuple[object, ...] = (np.ndarray,) * len(shapes)
-        if wanted or steering or found[0].initial_states:
-            form += (Choice.of(wanted, steering),)
+        if (choice := Choice.of(wanted, steering)) or found[0].initial_states:
+            form += (choice,)
         self.specialiser.admit(found[0], Form(form))
         return found
 

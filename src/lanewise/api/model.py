@@ -110,7 +110,7 @@ class Model:
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs on inputs in the model's order. Returns one array, or a tuple of several."""
-        results = self._specialiser.attempt(inputs, None)
+        results = self._attempt(inputs) if self._states else self._specialiser.attempt(inputs, None)
         return self._run(inputs, None) if results is None else results
 
     def run(
@@ -127,7 +127,7 @@ class Model:
         else:
             values = tuple(in_order(inputs, self._source.inputs))
         if (names := _checked_names(outputs)) is None or names == self._output_names:
-            names, results = self._output_names, self._specialiser.attempt(values, None)
+            names, results = self._output_names, self._attempt(values)
             results = self._run(values, None) if results is None else results
         else:
             results = self._run(values, names)
@@ -260,27 +260,24 @@ class Model:
         with self._own_limits():
             return self._engine.find(ordered, wanted)
 
-    def _run(self, values: Sequence[Any], wanted: Wanted) -> Any:
+    def _run(self, values: tuple[Any, ...], wanted: Wanted) -> Any:
         """One array, or else a tuple."""
-        if (results := self._attempt(values, wanted)) is not None:
+        if (results := self._attempt(values, self._choice(values, wanted))) is not None:
             return results
         with needing_memory("for this run"), self._own_limits():
-            arrays = [dense(x, x.dtype) for x in checked_inputs(values, self._source.inputs)]
-            results = self._attempt(arrays, wanted)
+            arrays = tuple(dense(x, x.dtype) for x in checked_inputs(values, self._source.inputs))
+            results = self._attempt(arrays, self._choice(arrays, wanted))
             return self._run_anew(arrays, wanted) if results is None else results
 
-    def _attempt(self, values: Sequence[Any], wanted: Wanted) -> Any:
+    def _choice(self, values: Sequence[Any], wanted: Wanted) -> Choice:
+        return Choice.of(wanted, [values[at] for at in self._source.steering if at < len(values)])
+
+    def _attempt(self, values: tuple[Any, ...], choice: Choice = NO_CHOICE) -> Any:
         """None unless native code has run on the like before, and takes these as they are."""
-        steering, attempt = self._source.steering, self._specialiser.attempt
-        if not (wanted or steering or self._states):
-            return attempt(tuple(values), None)
-        choice = NO_CHOICE
-        if wanted or steering:
-            choice = Choice.of(wanted, [values[at] for at in steering if at < len(values)])
-        if not self._states:
-            return attempt((*values, choice), None)
-        with self._turns.lock:
-            return attempt((*values, choice, *self._states), None)
+        if self._states:
+            with self._turns.lock:
+                return self._specialiser.attempt((*values, choice, *self._states), None)
+        return self._specialiser.attempt((*values, choice) if choice else values, None)
 
     def _run_anew(self, arrays: Sequence[NDArray], wanted: Wanted) -> Any:
         executable, sizes = self._find(arrays, wanted)
