@@ -210,7 +210,9 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     """The value of `dim`, given the value of each symbol."""
-    return evaluate_all((dim,), sizes)[0] if isinstance(dim, Expr) else dim
+    if not isinstance(dim, Expr):
+        return dim
+    return sizes[dim.name] if dim.name else evaluate_all((dim,), sizes)[0]
 
 
 def evaluate_all(dims: Iterable[Dim], sizes: Mapping[str, int]) -> list[int]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.graph import Graph, NDArray, Requirement, Tensor
+from lanewise.graph import Dim, Expr, Graph, NDArray, Requirement, Tensor
 from lanewise.graph.checks import SizeError, require_all
-from lanewise.graph.dims import evaluate_all, symbols_in, with_sizes
-from lanewise.graph.interpreter import learn_sizes, value_of
+from lanewise.graph.dims import evaluate, symbols_in, with_sizes
+from lanewise.graph.interpreter import value_of
 from lanewise.graph.nodes import as_sequence
 from lanewise.runtime.fallback_watch import FallbackWatch
 from lanewise.runtime.machine import Machine
@@ -42,11 +42,14 @@ class Executable:
     def sizes_of(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """The open sizes, from the shapes of the arrays. Raises `SizeError` if they don't fit."""
         sizes: dict[str, int] = {}
-        pairs = [(x, n) for x, n in zip(self._inputs, shapes, strict=False) if x.shape != n]
-        for tensor, shape in pairs:
-            if tensor.rank == len(shape):
-                learn_sizes(tensor, shape, sizes)
-            if tensor.rank != len(shape) or shape != tuple(evaluate_all(tensor.shape, sizes)):
+
+        def fits(dim: Dim, size: int) -> bool:
+            if not isinstance(dim, Expr):
+                return size == dim
+            return size == (sizes.setdefault(dim.name, size) if dim.name else evaluate(dim, sizes))
+
+        for tensor, shape in zip(self._inputs, shapes, strict=False):
+            if len(shape) != len(tensor.shape) or not all(map(fits, tensor.shape, shape)):
                 raise SizeError(f"an input has shape {shape}, but must have {tensor.shape}")
         require_all(self._requirements[0], sizes)
         return sizes

@@ -1,7 +1,7 @@
 """The records that tell the entry how to call a program, and the builtins that hold them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -51,9 +51,9 @@ class Call:
             if not isinstance(operand, type):
                 return id(type(operand)), id(operand), 0, 0, 0, 0, 0, 0
             port = ports[at := next(numbers)]
-            dtype = np.dtype(port.dtype.str)  # The one object that arrays of this type share.
+            dtype = _shared_type(port.dtype)
             shape = (port.rank, address_of(declared[at]), program.shapes[at])
-            return id(operand), 0, at, id(dtype), dtype.itemsize, *shape
+            return id(operand), 0, at, id(dtype), port.dtype.itemsize, *shape
 
         operands = (*form.operands, *[np.ndarray] * (len(ports) - given))
         rows, results = np.array(list(map(row, operands)), entry.OPERAND), len(program.outputs)
@@ -120,14 +120,21 @@ def as_passed(operands: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]
 
 def dense(array: NDArray, dtype: DType) -> NDArray:
     """The array, or a copy of it, as the entry takes it for a port of this type."""
-    if dtype.kind not in "biufc" or dtype.isbuiltin == _USER_DEFINED:
+    if (own := _shared_type(dtype)) is None:
         return array
-    dtype = np.dtype(dtype.str)
+    dtype = own
     if not array.flags.c_contiguous or array.dtype != dtype:
         limits.require_tensor(array.shape, array.itemsize)
         with needing_memory("for a dense copy of an array"):
             array = array.astype(dtype, order="C")
     return array if array.dtype is dtype else array.view(dtype)
+
+
+@lru_cache(64)
+def _shared_type(dtype: DType) -> DType | None:
+    """The one object by which the entry knows a type. It takes only NumPy's own numbers."""
+    is_plain = dtype.kind in "biufc" and dtype.isbuiltin != _USER_DEFINED
+    return np.dtype(dtype.str) if is_plain else None
 
 
 def compile_runtime() -> None:
