@@ -6,7 +6,9 @@ docs/onnx-differences.md says what lanewise does in each case.
 _MAXIMA = {"GlobalMaxPool", "Hardmax", "MaxPool", "ReduceLogSumExp", "ReduceMax", "ReduceMin"}
 _SUMS = {"Einsum", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"}
 #: A file that has one of these is not run on empty inputs, which would end the process.
-CRASHING_IF_EMPTY = {"GRU", "GroupNormalization", "InstanceNormalization", "LSTM", "RNN", "Unique"}
+CRASHING_IF_EMPTY = {
+    *("Einsum", "GRU", "GroupNormalization", "InstanceNormalization", "LSTM", "RNN", "Unique"),
+}
 
 
 def reason_to_avoid(draft, operator, dtype, attributes):

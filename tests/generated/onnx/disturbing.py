@@ -14,6 +14,8 @@ from tests.generated.onnx.drafting import F16, F32, code_of
 #: Some hundred roundings of float32, as a long sum may have, and a few of float16.
 _RELATIVE = {F16: 2**-8, F32: 2**-15, np.dtype(np.float64): 2**-15}
 _ABSOLUTE = 2**-20
+#: A term's error differs in size from the result's, so that the two never cancel.
+_IN_TERMS = 1.5
 
 #: These only move or pick their operands.
 _EXACT = {
@@ -63,10 +65,11 @@ class _Disturber:
             for at, x in enumerate(node.input):
                 if x in self._floats:
                     node.input[at] = self._name()
-                    before += self._error(x, node.input[at], self._floats[x])
+                    before += self._error(x, node.input[at], self._floats[x], _IN_TERMS)
+        is_absolute = node.op_type in _APPROXIMATED
         for at in results:
             y, node.output[at] = node.output[at], self._name()
-            after += self._error(node.output[at], y, self._floats[y], node.op_type in _APPROXIMATED)
+            after += self._error(node.output[at], y, self._floats[y], 1, is_absolute)
         if node.op_type == "InstanceNormalization":
             after[:0] = self._cancellation(node, self._floats[y])
         if results and node.op_type in ("Exp", "Softplus") and self._floats[y] == F32:
@@ -89,9 +92,9 @@ class _Disturber:
         yield from self._noisy("Mul", node.input[0], error, dtype, 0, 2**-14)
         yield helper.make_node("Add", [node.output[0], error], [y])
 
-    def _error(self, x, y, dtype, is_absolute=False):
+    def _error(self, x, y, dtype, times, is_absolute=False):
         scaled = self._name() if is_absolute else y
-        yield from self._noisy("Mul", x, scaled, dtype, 1, _RELATIVE[dtype])
+        yield from self._noisy("Mul", x, scaled, dtype, 1, times * _RELATIVE[dtype])
         if is_absolute:
             yield from self._noisy("Add", scaled, y, dtype, 0, _ABSOLUTE)
 

@@ -61,6 +61,7 @@ class Draft:
         self.rng, self.opset, self.palette = rng, opset, palette
         #: The type of the activations and weights.
         self.dtype = dtype
+        #: Whether the values so far are. A motif that may make a NaN clears it.
         self.is_finite = palette in FINITE
         #: The inputs of each run.
         self.feeds = [{} for _ in range(_RUNS_IF_OPEN if is_open else 2)]
@@ -122,7 +123,7 @@ class Draft:
     def weights(self, *shape, fan_in=1):
         """In a pruned model most are zero, or whole channels are."""
         x = self.rng.standard_normal(shape) / fan_in**0.5
-        if self._is_pruned and fan_in > 1:
+        if self._is_pruned and self.is_finite and fan_in > 1:
             axis = self.pick(None, 0, 1)
             kept = [n if axis in (None, at) else 1 for at, n in enumerate(shape)]
             x *= self.rng.random(kept) < (0.15 if axis is None else 0.6)

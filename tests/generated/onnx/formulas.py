@@ -13,7 +13,11 @@ def write(g):
     width = g.pick(3, 8, 19)
     terms = [g.input(g.size(1, 2), g.size(3, 7), width, features=width)]
     for _ in range(g.between(2, 6)):
-        terms.append(g.one_of(STEPS, terms[-1], g.pick(*terms)))
+        y = g.one_of(STEPS, terms[-1], g.pick(*terms))
+        # The runtime's Where, Max, Min and Sign may lose the sign of a zero, which a later
+        # division would show. Adding zero makes it positive.
+        picks = g.motifs[-1] in (with_constant, with_earlier, function, chosen)
+        terms.append(y + 0.0 if picks else y)
     return terms[-1:]
 
 

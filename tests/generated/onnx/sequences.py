@@ -60,14 +60,14 @@ def _masked(g, scores, seen):
     lowest = float(np.finfo(g.dtype).min)
     # A float16 sum with the lowest number overflows or not, as the runtime happens to round it.
     finite = (-1e4,) if g.dtype == np.float16 else (-1e4, -1e9, lowest)
-    match g.between(0, 3):
-        case 0:
-            return scores + (1.0 - seen.cast(g.dtype)) * g.pick(*finite)
-        case 1:
-            return scores + g("Where", seen, 0.0, g.pick(*finite, -np.inf))
-        case 2:
-            return g("Where", seen, scores, g.pick(*finite, -np.inf))
-    return g("Where", ~seen, g.pick(*finite, -np.inf), scores)
+    form = g.between(0, 3)
+    if form == 0:
+        return scores + (1.0 - seen.cast(g.dtype)) * g.pick(*finite)
+    fill = g.pick(*finite, -np.inf)
+    g.is_finite &= fill > -np.inf  # A row that is wholly hidden is then NaN.
+    if form == 1:
+        return scores + g("Where", seen, 0.0, fill)
+    return g("Where", seen, scores, fill) if form == 2 else g("Where", ~seen, fill, scores)
 
 
 def attention(g, x, mask):
