@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lanewise.bench import peers, samples
 from lanewise.bench.zoo import UnavailableError, fetch
+from tests.support import rng
 
 pytest.register_assert_rewrite("tests.processes")
 peers.forbid_telemetry()
@@ -22,6 +24,11 @@ def pytest_runtest_call():
         if isinstance(error.__cause__, ModuleNotFoundError):
             pytest.skip(str(error))
         raise
+
+
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 class Zoo:

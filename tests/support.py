@@ -21,6 +21,10 @@ def examples(count):
     return count * int(os.environ.get("LANEWISE_TEST_EFFORT", "1"))
 
 
+#: For tests that need new numbers each time. `conftest` starts it afresh for each of them.
+rng = np.random.default_rng(0)
+
+
 def noise(*shape, dtype=np.float32):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)
 

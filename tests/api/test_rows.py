@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.llvm.code import counts
-from tests.ops.test_softmax import exact, uniform
+from tests.cpu.rowwise.test_softmax import exact, uniform
 from tests.support import TARGETS, guarded, poisoned
 
 

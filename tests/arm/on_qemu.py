@@ -90,11 +90,11 @@ def test_the_language(on_guest):
 @pytest.mark.parametrize(
     "test",
     [
-        "test_winograd.py::test_any_scheme_of_integers[0-neon]",
-        "test_narrow_matmul.py::test_the_kernel_matches_its_definition[0-neon]",
-        "test_narrow_matmul.py::test_the_kernel_matches_its_definition[1-neon]",
-        "test_recurrent.py::test_weights_of_8_bits_meet_a_state_of_16[67-5-255-neon]",
+        "product/test_winograd.py::test_any_scheme_of_integers[0-neon]",
+        "product/test_low_bit.py::test_the_kernel_matches_its_definition[0-neon]",
+        "product/test_low_bit.py::test_the_kernel_matches_its_definition[1-neon]",
+        "recurrent/test_layers.py::test_weights_of_8_bits_meet_a_state_of_16[67-5-255-neon]",
     ],
 )
 def test_kernels_that_those_models_leave_out(on_guest, test):
-    assert on_guest(guest.run_pytest, f"tests/ops/{test}") == 0
+    assert on_guest(guest.run_pytest, f"tests/cpu/{test}") == 0

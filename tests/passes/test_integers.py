@@ -101,7 +101,7 @@ def test_layers_that_differ_only_in_their_numbers_share_their_code():
 
     graph = optimise(graph_of(build, np.zeros((9, 32), U8)), CPU)
     program = plan(graph, find_target())
-    assert (len(program.steps), len(program.kernels)) == (4, 1)
+    assert (len(program.infos), len(program.kernels)) == (4, 1)
 
 
 def test_channels_first_pairs_with_movement_between_them():

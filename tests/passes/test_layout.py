@@ -19,9 +19,7 @@ from lanewise.ops.reduction import reduce
 from lanewise.ops.softmax import softmax
 from lanewise.ops.windows import Window
 from lanewise.passes.layout import settle_layout
-from tests.support import assert_close, examples, graph_of
-
-rng = np.random.default_rng(0)
+from tests.support import assert_close, examples, graph_of, rng
 
 
 def floats(*shape):

@@ -9,9 +9,7 @@ from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from lanewise.passes.patterns.hard_swish import find_hard_swish
 from lanewise.passes.scaling import fold_scales
-from tests.support import assert_close, graph_of
-
-rng = np.random.default_rng(0)
+from tests.support import assert_close, graph_of, rng
 
 
 def floats(*shape):

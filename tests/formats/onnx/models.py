@@ -8,19 +8,17 @@ from onnx import helper, numpy_helper
 
 import lanewise as lw
 from lanewise.bench import peers
-from tests.support import assert_close
-
-_rng = np.random.default_rng(0)
+from tests.support import assert_close, rng
 
 
 def floats(*shape, low=-1.0, high=1.0):
-    return _rng.uniform(low, high, shape).astype(np.float32)
+    return rng.uniform(low, high, shape).astype(np.float32)
 
 
 def integers(dtype, *shape, low=None, high=None):
     limits = np.iinfo(dtype)
     low, high = limits.min if low is None else low, limits.max if high is None else high
-    return _rng.integers(low, high, shape, dtype, endpoint=True)
+    return rng.integers(low, high, shape, dtype, endpoint=True)
 
 
 class Fed(NamedTuple):
