@@ -157,6 +157,9 @@ def _own_error(step, output, y):
             error += 2**-15 * quant.scale  # It scales the zero point by itself.
         error += 1e-35  # LiteRT flushes subnormal numbers to 0.
         error[size > 1e30] = np.inf  # Another order may overflow.
+        if step.kind == "DEPTHWISE_CONV_2D" and step.inputs[0].ever(lambda x: ~np.isfinite(x)):
+            # Its scalar loop turns a NaN into the top of the activation's range.
+            error[np.isin(y, (1, 6, np.inf))] = np.inf
     return error
 
 
