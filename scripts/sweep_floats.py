@@ -70,11 +70,11 @@ def constant_value(function: Function, x: NDArray) -> float | None:
     return first if is_same else None
 
 
-def compiled(function: Function, target: str) -> Callable[..., NDArray]:
+def compiled(function: Function, target: str) -> Callable[[NDArray, NDArray], object]:
     graph = graph_of(lambda b, x: b.apply(function, x), [Tensor((CHUNK,), F32)])
     whole = compile(graph, Machine(find_target(target))).whole
     assert whole is not None
-    return lambda x, out: whole.attempt((x,), out)
+    return lambda x, out: whole.write([x], [out])
 
 
 def sweep(name: str, targets: Sequence[str], step: int = 1) -> dict[str, Worst]:
@@ -89,7 +89,8 @@ def sweep(name: str, targets: Sequence[str], step: int = 1) -> dict[str, Worst]:
             constant = constant_value(function, x) if step == 1 else None
             true = function.reference(x) if constant is None else constant
             for target, kernel in kernels.items():
-                if is_within(kernel(x, got), true, max(worst[target].error, BOUNDS[name] / 10)):
+                kernel(x, got)
+                if is_within(got, true, max(worst[target].error, BOUNDS[name] / 10)):
                     continue
                 error = errors(got, function.reference(x))
                 at = error.argmax()

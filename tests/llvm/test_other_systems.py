@@ -45,8 +45,8 @@ LINKED_HERE = (
     else [triple for triple in SYSTEMS if triple not in WINDOWS]
 )
 ROUTINES = (
-    arguments.is_finite_array, binder.bind, entry.run, entry.rerun, pool.worker,
-    selfcheck.compare_instructions, slicing.cut,
+    arguments.is_finite_array, binder.bind, entry.run, entry.run_bare, entry.rerun,
+    pool.worker, selfcheck.compare_instructions, slicing.cut,
 )  # fmt: skip
 #: An address that no short offset reaches.
 FAR_AWAY = 1 << 62

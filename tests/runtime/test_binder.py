@@ -281,3 +281,12 @@ def test_a_program_is_told_a_size_that_its_inputs_do_not_show():
     assert values[stage.linked.program.outputs[0]].tolist() == [-1] * 6
     with pytest.raises(lw.ArgumentError, match="must have"):
         stage.run(values, {"a": 4})
+
+
+@pytest.mark.parametrize("step", [LARGEST, 2**62, -LARGEST])
+def test_the_longest_step_through_an_open_size_overflows_nothing(step):
+    ends = {"s": [0 if step > 0 else -1], "e": [step], "a": [0], "t": [step]}
+    body = "g (float[n, 3] x) => (float[k, 3] y) { z = Slice(x, s, e, a, t)  y = Neg(z) }"
+    model = lw.load(parsed(body, **ends).SerializeToString())
+    for x in (np.arange(3 * n, dtype=F32).reshape(n, 3) for n in (1, 7)):
+        np.testing.assert_array_equal(model(x), -x[::step])

@@ -38,7 +38,7 @@ class Workspace:
     def grow(self) -> None:
         """Gives it memory enough for its sizes."""
         size, capacity = int(self.fields["memory_bytes"]), self.fields["capacity"]
-        if size > capacity:
+        if size > capacity or self._memory is None:
             self.fields["capacity"], self._memory = 0, None
             # A decoder's sizes grow with every run. Room to spare costs nothing until it is used.
             self._memory = memory = aligned_zeros(size + size // 4 * bool(capacity))

@@ -31,7 +31,8 @@ class _Variant:
 class Specialiser:
     """`attempt(operands, out)` runs the oldest executable that has been admitted for arguments of
     that form and takes their sizes, without any Python. It gives None if there is none, while
-    `run(*operands, out)` then calls `fallback`. See `builtin_of`.
+    `run(*operands, out)` then calls `fallback`. See `builtin_of`. Until it is told to `follow` a
+    scope it serves any caller, and is bare.
 
     Past `most` executables, the least recently used goes. Threads may share a specialiser: a race
     at worst leaves a call out of the builtins until it is admitted again.
@@ -79,9 +80,9 @@ class Specialiser:
             if variant.executable and machine in (None, variant.executable.machine)
             for call in list(variant.calls.values())
         ]
-        self.attempt = builtin_of(calls, self._clock, scope) if calls else _decline
-        if self._fallback:
-            fallback = self._fallback
+        is_bare = scope is None
+        self.attempt = builtin_of(calls, self._clock, scope, is_bare=is_bare) if calls else _decline
+        if fallback := self._fallback:
             self.run = builtin_of(calls, self._clock, scope, fallback) if calls else fallback
 
 

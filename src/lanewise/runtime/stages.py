@@ -58,8 +58,8 @@ class NativeStage(Stage):
     @cached_property
     @no_fork()
     def attempt(self) -> Builtin:
-        """`attempt(inputs, out)`, as `builtin_of` describes it."""
-        return builtin_of([self.call])
+        """`attempt(inputs, None)`, as `builtin_of` describes it."""
+        return builtin_of([self.call], is_bare=True)
 
     def arguments(self, values: Values, sizes: Mapping[str, int]) -> list[NDArray]:
         gauges = self.linked.program.gauges
@@ -79,7 +79,7 @@ class NativeStage(Stage):
     def write(self, arrays: Sequence[NDArray], outs: Sequence[NDArray]) -> bool:
         """Whether it could compute straight into `outs`. If not, it has done nothing."""
         out = outs[0] if len(outs) == 1 else tuple(outs)
-        return self.attempt(self._dense(arrays), out) is not None
+        return builtin_of([self.call])(self._dense(arrays), out) is not None
 
     def run(self, values: Values, sizes: dict[str, int]) -> None:
         results = self.compute(self.arguments(values, sizes))
@@ -87,7 +87,7 @@ class NativeStage(Stage):
 
     def timed(self, values: Values, sizes: dict[str, int]) -> list[float]:
         ticks = np.zeros(len(self.infos), np.int64)
-        run = builtin_of([Call(self.linked, Form(), ticks)])
+        run = builtin_of([Call(self.linked, Form(), ticks)], is_bare=True)
         arrays, start = self.arguments(values, sizes), time.perf_counter()
         results = self.compute(arrays, run)
         seconds = (time.perf_counter() - start) * ticks / max(ticks.sum(), 1)
@@ -99,7 +99,7 @@ class NativeStage(Stage):
         return tuple(dense(x, port.dtype) for x, port in zip(arrays, ports, strict=False))
 
 
-class HostStage(Stage):
+class NumpyStage(Stage):
     """One node, on its reference."""
 
     def __init__(self, node: Node) -> None:

@@ -13,12 +13,12 @@ from lanewise.passes.pipeline import optimise
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.program import Program
-from lanewise.runtime.stages import HostStage, NativeStage, Stage
+from lanewise.runtime.stages import NativeStage, NumpyStage, Stage
 
 
 def compile(graph: Graph, machine: Machine) -> Executable:
     if machine.target == REFERENCE:
-        return Executable(graph, [HostStage(node) for node in graph.nodes], machine)
+        return Executable(graph, [NumpyStage(node) for node in graph.nodes], machine)
     graph = optimise(graph, CPU)
     stages = native_stage(graph, machine) if is_all_native(graph, machine) else _cut(graph, machine)
     return Executable(graph, stages, machine)
@@ -50,7 +50,7 @@ def _cut(graph: Graph, machine: Machine) -> list[Stage]:
     # In one batch, which is worth sharing among processes where one stage's kernels are not.
     code.load([k for x in pieces if isinstance(x, Program) for k in x.kernels], machine.target)
     return [
-        NativeStage(x, machine) if isinstance(x, Program) else HostStage(x) for x in pieces[::-1]
+        NativeStage(x, machine) if isinstance(x, Program) else NumpyStage(x) for x in pieces[::-1]
     ]
 
 

@@ -81,6 +81,8 @@ def builtin_of(
     clock: NDArray | None = None,
     scope: Scope | None = None,
     fallback: Builtin | None = None,
+    *,
+    is_bare: bool = False,
 ) -> Builtin:
     """`attempt(operands, out)`, which makes the first of `calls` that a tuple of operands fits, and
     notes the time of `clock` in it. It returns one array, or a tuple unless there is exactly one.
@@ -90,7 +92,8 @@ def builtin_of(
     types, nor sizes that the binder refuses, nor an `out` that is read-only or overlaps another
     array. The result is then None.
 
-    With a `fallback` it is `run(*operands, out)` instead, and passes on what does not fit.
+    With a `fallback` it is `run(*operands, out)` instead, and passes on what does not fit. One
+    that `is_bare` takes no scope, numbers or `out`: it is all that a model's start must compile.
     """
     guard: tuple[object, ...] = (None,) * 3
     if scope:
@@ -98,7 +101,8 @@ def builtin_of(
         guard = (np.frombuffer(scope.defaults.is_replaced, U8), BLOCKS, blocks)
     clock = np.zeros(1, np.int64) if clock is None else clock
     own = (None, tuple, fallback, clock, *guard, tuple(calls))
-    return builtin_maker(entry.run, "run")(*own, *[call.record for call in calls])
+    make = builtin_maker(entry.run_bare if is_bare else entry.run, "run")
+    return make(*own, *[call.record for call in calls])
 
 
 def is_plain_number(value: Any) -> bool:

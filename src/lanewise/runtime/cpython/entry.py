@@ -76,40 +76,59 @@ _PY_EQ = 2
 def run(self: Size, arguments: Size, count: Size) -> None:
     """`run(*operands, out)`, which passes on what fits no call. Or, if it has no fallback,
     `run(operands, out)` with a tuple, which then gives None."""
-    own, position = held(self), IndexVar(_FIRST_CALL)
-    declines, last = same(own[_FALLBACK], own[_NONE]), arguments + 8 * (count - 1)
-    first, length = IndexVar(arguments), IndexVar(count - 1)
-    numbers = Array.on_stack((MOST_NUMBERS,), F64).address
+    own, first, length = held(self), IndexVar(arguments), IndexVar(count - 1)
+    declines = same(own[_FALLBACK], own[_NONE])
     with attempt() as require:
         with when(declines):
-            operands = words(arguments)[0]
-            require(same(type_of(operands), own[_TUPLE]))
-            first.value, length.value = held(operands).array.address, tuple_length(operands)
-        given = words(first.value)
+            first.value, length.value = _items(words(arguments)[0], own, require)
         _require_scope(own, require)
-        with forever(), attempt() as fits:
-            require(position.value < tuple_length(self))
-            record = Record(array_fields(own[position.value])["data"], CALL)
-            position.value += 1
-            fits(same(length.value, record["operands"]))
-            for at in loop(length.value):
-                _check(record, _row(record, at), given[at], numbers + 8 * at, fits)
-            workspace = _borrow(record)
-            with when(same(workspace.address, 0), rarely=True):
-                _add_workspace(record)
-                position.value -= 1  # Python has run, and may have changed the arrays.
-                fits(False)
-            with attempt() as runs:
-                _bind(record, workspace, given, numbers, runs)
-                outs = _checked_outs(record, workspace, given, last, runs)
-                _equip(record, workspace)
-                clock = words(array_fields(own[_CLOCK])["data"])
-                record["used"] = clock[0] = clock[0] + 1
-                _walk_and_finish(record, workspace, _results(record, workspace, outs, runs))
-            _give_back(workspace)
+        _run_first_fit(self, words(first.value), length.value, arguments + 8 * (count - 1))
     with when(declines):
         finish(new_reference(own[_NONE]))
     finish(call("PyObject_Vectorcall", own[_FALLBACK], arguments, count, 0))
+
+
+def run_bare(self: Size, arguments: Size, count: Size) -> None:
+    """`run(operands, None)` without a scope or numbers, which takes less time to compile."""
+    with attempt() as require:
+        require(same(words(arguments)[1], held(self)[_NONE]))
+        first, length = _items(words(arguments)[0], held(self), require)
+        _run_first_fit(self, words(first), length, None)
+    finish(new_reference(held(self)[_NONE]))
+
+
+def _items(value: Size, own: Words, require: Require) -> tuple[Size, Size]:
+    require(same(type_of(value), own[_TUPLE]))
+    return held(value).array.address, tuple_length(value)
+
+
+def _run_first_fit(self: Size, given: Words, count: Size, last: Size | None) -> None:
+    """Finishes, unless no call fits. `last` is the address of `out`, or None if this is bare."""
+    own, position = held(self), IndexVar(_FIRST_CALL)
+    numbers = Array.on_stack((MOST_NUMBERS,), F64).address
+    with forever() as leave_if, attempt() as fits:
+        leave_if(position.value >= tuple_length(self))
+        record = Record(array_fields(own[position.value])["data"], CALL)
+        position.value += 1
+        fits(same(count, record["operands"]))
+        for at in loop(count):
+            row = _row(record, at)
+            _check(record, row, given[at], fits)
+            if last is not None:
+                _take_number(record, row, given[at], numbers + 8 * at, fits)
+        workspace = _borrow(record)
+        with when(same(workspace.address, 0), rarely=True):
+            _add_workspace(record)
+            position.value -= 1  # Python has run, and may have changed the arrays.
+            fits(False)
+        with attempt() as runs:
+            _bind(record, workspace, given, numbers, runs)
+            outs = words(0) if last is None else _checked_outs(record, workspace, given, last, runs)
+            _equip(record, workspace)
+            clock = words(array_fields(own[_CLOCK])["data"])
+            record["used"] = clock[0] = clock[0] + 1
+            _walk_and_finish(record, workspace, _results(record, workspace, outs, runs))
+        _give_back(workspace)
 
 
 def rerun(self: Size, arguments: Size, count: Size) -> None:
@@ -143,33 +162,29 @@ def _row(record: Record, position: Size) -> Record:
     return Record(record["rows"] + position * OPERAND.itemsize, OPERAND)
 
 
-def _check(record: Record, row: Record, value: Size, number: Size, require: Require) -> None:
-    """A number is also stored at `number`, in its port's type."""
+def _check(record: Record, row: Record, value: Size, require: Require) -> None:
     require(same(type_of(value), row["type"]))
-    with either(same(row["type"], record["ndarray"])) as otherwise:
+    with when(same(row["type"], record["ndarray"])):
         array = array_fields(value)
         require_dense(array, row["type"], row["dtype"], require)
         require(same(array["rank"], row["rank"]))
         for axis in loop(row["rank"]):
             size = words(row["declared"])[axis]
             require(as_condition(size < 0) | same(words(array["shape"])[axis], size))
-        otherwise()
-        with either(same(row["constant"], 0)) as if_constant:
-            wide = float64_of(value, same(row["type"], record["int"]), require)
-            with either(same(row["item_bytes"], F32.itemsize)) as if_wide:
-                Array.at_address(number, F32, ())[()] = narrow = convert(wide, F32)
-                require((abs(narrow) < math.inf) | same(record["is_finite"], 0))
-                if_wide()
-                Array.at_address(number, F64, ())[()] = wide
-                require((abs(wide) < math.inf) | same(record["is_finite"], 0))
-            if_constant()
-            with when(~as_condition(same(value, row["constant"]))):
-                verdict = call(
-                    "PyObject_RichCompareBool", value, row["constant"], _PY_EQ, result=I32
-                )
-                with when(verdict < 0, rarely=True):
-                    call("PyErr_Clear")
-                require(verdict > 0)
+    with when(both(row["constant"] > 0, ~as_condition(same(value, row["constant"]))), rarely=True):
+        verdict = call("PyObject_RichCompareBool", value, row["constant"], _PY_EQ, result=I32)
+        call("PyErr_Clear")
+        require(verdict > 0)
+
+
+def _take_number(record: Record, row: Record, value: Size, place: Size, require: Require) -> None:
+    """If the operand is one, stores it at `place` in its port's type."""
+    with when(both(same(row["constant"], 0), ~as_condition(same(row["type"], record["ndarray"])))):
+        wide = float64_of(value, same(row["type"], record["int"]), require)
+        for dtype in (F32, F64):
+            with when(same(row["item_bytes"], dtype.itemsize)):
+                Array.at_address(place, dtype, ())[()] = number = convert(wide, dtype)
+                require((abs(number) < math.inf) | same(record["is_finite"], 0))
 
 
 def _borrow(record: Record) -> Record:
