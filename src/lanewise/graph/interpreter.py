@@ -54,7 +54,8 @@ def run_node(node: Node, values: dict[Tensor, NDArray], sizes: dict[str, int]) -
         dims = [n for n in tensor.shape if not isinstance(n, Expr) or n.symbols <= sizes.keys()]
         limits.require_tensor([evaluate(n, sizes) for n in dims], tensor.dtype.itemsize)
     try:
-        results = run_reference(with_sizes(node.op, sizes), operands, node.outputs)
+        op = with_sizes(node.op, sizes) if node.op_symbols else node.op
+        results = run_reference(op, operands, node.outputs)
     except SizeError as error:
         raise SizeError(str(error), node.origin) from None
     except ArgumentError as error:

@@ -94,7 +94,11 @@ class Node:
     def symbols(self) -> frozenset[str]:
         """The open sizes that the node mentions."""
         tensors = self.inputs + self.outputs
-        return symbols_in(self.op).union(*map(_symbols_of, tensors))
+        return self.op_symbols.union(*map(_symbols_of, tensors))
+
+    @cached_property
+    def op_symbols(self) -> frozenset[str]:
+        return symbols_in(self.op)
 
 
 def run_reference(op: Op, operands: Sequence[NDArray], outputs: Sequence[Tensor]) -> list[NDArray]:
