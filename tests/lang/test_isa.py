@@ -6,10 +6,11 @@ import pytest
 import lanewise as lw
 from lanewise import arena
 from lanewise.graph.tensor import F32, I32, U8
-from lanewise.lang import Target, lanes_of
+from lanewise.lang import Target
 from lanewise.lang.families import FAMILIES, Family
 from lanewise.lang.host import find_target
 from lanewise.lang.isa import isa
+from lanewise.lang.vec import lanes_of
 from tests.lang import test_dots
 from tests.lang.primitives import Primitive, run
 

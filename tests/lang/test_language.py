@@ -6,19 +6,9 @@ import numpy as np
 import pytest
 
 from lanewise.graph.tensor import F16, F32, I32
-from lanewise.lang import (
-    Running,
-    Var,
-    as_index,
-    as_scalar,
-    convert,
-    either,
-    loop,
-    maximum,
-    minimum,
-    spans,
-    splat,
-)  # fmt: skip
+from lanewise.lang import Running, Var, as_scalar, convert, maximum, minimum, splat
+from lanewise.lang.control import either, loop, spans
+from lanewise.lang.index import as_index
 from lanewise.lang.shuffles import lane
 from lanewise.lang.vec import divide_integers
 from tests.lang.primitives import Primitive, run

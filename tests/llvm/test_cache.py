@@ -14,7 +14,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.base.memory import address_of
-from lanewise.lang import finish
+from lanewise.lang.control import finish
 from lanewise.lang.host import find_target
 from lanewise.llvm import cache, code
 from lanewise.llvm.cache import DiskCache

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from lanewise.lang import finish
+from lanewise.lang.control import finish
 from lanewise.lang.host import find_target
 from lanewise.llvm import compiler, workers
 from lanewise.llvm.code import Routine

@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.base.memory import address_of
-from lanewise.lang import finish
+from lanewise.lang.control import finish
 from lanewise.lang.host import find_target
 from lanewise.lang.system import Record, atomic_add, call, words
 from lanewise.llvm.code import Routine

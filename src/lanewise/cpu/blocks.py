@@ -5,19 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import (
-    Lanes,
-    Size,
-    Work,
-    least,
-    loop,
-    same,
-    target,
-    unrolled_vectors,
-    vectors,
-    when,
-)
-from lanewise.lang.index import volume
+from lanewise.lang import Lanes, Size, Work, target
+from lanewise.lang.control import loop, when
+from lanewise.lang.index import least, same, volume
+from lanewise.lang.lanes import unrolled_vectors, vectors
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,9 @@ from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import symbols_in
 from lanewise.graph.nodes import as_sequence
 from lanewise.graph.tensor import BOOL, I64
-from lanewise.lang import (
-    Array,
-    Size,
-    Status,
-    Work,
-    as_scalar,
-    convert,
-    fail_if,
-    finish,
-    kernel,
-    when,
-)
+from lanewise.lang import Array, Size, Status, Work, as_scalar, convert, kernel
+from lanewise.lang.control import finish, when
+from lanewise.lang.launch import fail_if
 from lanewise.ops.control import Body, ControlFlow, If, While, endless
 from lanewise.ops.indexing import DynamicUpdate, ScatterElements, ScatterND
 

@@ -7,23 +7,10 @@ from lanewise.cpu.output import Output
 from lanewise.graph import View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.tensor import F32, I32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Running,
-    Size,
-    Vec,
-    Work,
-    as_index,
-    as_scalar,
-    convert,
-    kernel,
-    loop,
-    maximum,
-    minimum,
-    select,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Lanes, Running, Size, Vec, Work, as_scalar, convert, kernel
+from lanewise.lang.control import loop, when
+from lanewise.lang.index import as_index
+from lanewise.lang.vec import maximum, minimum, select
 from lanewise.ops.detection import Detect
 
 _NO_POSITION = 2**31 - 1

@@ -10,7 +10,8 @@ import numpy as np
 
 from lanewise.graph import DType, Shape, View
 from lanewise.graph.views import merge_axes
-from lanewise.lang import Array, Lanes, Position, Size, Vec, least, most
+from lanewise.lang import Array, Lanes, Position, Size, Vec
+from lanewise.lang.index import least, most
 
 Memory = TypeVar("Memory", View, Array)
 

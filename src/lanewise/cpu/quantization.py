@@ -8,25 +8,12 @@ from lanewise.graph import View
 from lanewise.graph.backend import always
 from lanewise.graph.dims import ceil_div, product
 from lanewise.graph.tensor import U8
-from lanewise.lang import (
-    Array,
-    Running,
-    Work,
-    clamp,
-    convert,
-    is_nan,
-    kernel,
-    least,
-    maximum,
-    minimum,
-    select,
-    target,
-    unrolled_vectors,
-    vector_groups,
-    vectors,
-)  # fmt: skip
+from lanewise.lang import Array, Running, Work, convert, kernel, target
+from lanewise.lang.index import least
 from lanewise.lang.isa import isa
+from lanewise.lang.lanes import unrolled_vectors, vector_groups, vectors
 from lanewise.lang.narrowing import nearest_int32
+from lanewise.lang.vec import clamp, is_nan, maximum, minimum, select
 from lanewise.ops.dynamic_quantization import FitRange
 from lanewise.ops.requantization import TABLE, LookUp
 

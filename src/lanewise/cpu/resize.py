@@ -11,18 +11,9 @@ from lanewise.graph import View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Vec,
-    Work,
-    fma,
-    kernel,
-    least,
-    loop,
-    most,
-)
+from lanewise.lang import Array, Lanes, Size, Vec, Work, fma, kernel
+from lanewise.lang.control import loop
+from lanewise.lang.index import least, most
 from lanewise.ops.resize import Resize
 from lanewise.ops.resize_positions import Between, FloatSampling, Sampling
 

@@ -6,7 +6,8 @@ from operator import add, or_
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I32
-from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, loop, splat, target
+from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
+from lanewise.lang.control import loop
 from lanewise.lang.dots import INT16, Dot, byte_dot
 
 #: `read_memory` takes sizes that are a multiple of this.

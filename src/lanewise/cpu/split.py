@@ -10,26 +10,9 @@ from lanewise.graph import View
 from lanewise.graph.backend import always
 from lanewise.graph.dims import ceil_div, larger
 from lanewise.graph.tensor import U8
-from lanewise.lang import (
-    Array,
-    Condition,
-    IndexVar,
-    Lanes,
-    Size,
-    Work,
-    as_index,
-    both,
-    choose,
-    either,
-    forever,
-    kernel,
-    least,
-    loop,
-    most,
-    spans,
-    target,
-    when,
-)
+from lanewise.lang import Array, Condition, IndexVar, Lanes, Size, Work, kernel, target
+from lanewise.lang.control import either, forever, loop, spans, when
+from lanewise.lang.index import as_index, both, choose, least, most
 from lanewise.lang.isa import isa
 from lanewise.lang.system import finish_streaming
 from lanewise.ops.split import CopyParts

@@ -9,20 +9,10 @@ from typing import Any
 from lanewise.cpu.output import Output
 from lanewise.graph import Dim, Shape
 from lanewise.graph.dims import ceil_div, product
-from lanewise.lang import (
-    Array,
-    Size,
-    Span,
-    Work,
-    both,
-    choose,
-    least,
-    loop,
-    most,
-    spans,
-    unravel,
-    when,
-)
+from lanewise.lang import Array, Size, Span, Work
+from lanewise.lang.control import loop, spans, when
+from lanewise.lang.index import both, choose, least, most
+from lanewise.lang.launch import unravel
 from lanewise.ops.windows import Window
 
 

@@ -2,58 +2,25 @@
 
 Public, for `lanewise.activation`, are `Vec`, `select`, `fma`, `maximum`, `minimum`, `clamp`,
 `sqrt`, `is_nan`, and `exp`, `log`, `tanh`, `sigmoid` and `erf` of `math`. The rest is internal.
+
+Here are the types, and what a formula on values needs. A kernel takes its loops and branches from
+`control`, its loops over vectors from `lanes`, and its arithmetic on positions from `index`.
 """
 
 from lanewise.lang import math
-from lanewise.lang.control import (
-    IndexVar,
-    Span,
-    Var,
-    barrier,
-    either,
-    finish,
-    forever,
-    loop,
-    spans,
-    when,
-)  # fmt: skip
+from lanewise.lang.control import IndexVar, Span, Var
 from lanewise.lang.conversions import convert, register_type
 from lanewise.lang.emitter import target
-from lanewise.lang.index import (
-    Condition,
-    Index,
-    Size,
-    as_index,
-    as_scalar,
-    both,
-    choose,
-    least,
-    most,
-    same,
-)  # fmt: skip
-from lanewise.lang.lanes import Lanes, Running, unrolled_vectors, vector_groups, vectors
-from lanewise.lang.launch import Callee, Launch, Status, Variable, Work, fail_if, kernel, unravel
+from lanewise.lang.index import Condition, Index, Size, as_scalar
+from lanewise.lang.lanes import Lanes, Running
+from lanewise.lang.launch import Callee, Launch, Status, Variable, Work, kernel
 from lanewise.lang.memory import Array, Position
 from lanewise.lang.targets import Target
-from lanewise.lang.vec import (
-    Operand,
-    Vec,
-    clamp,
-    fma,
-    is_nan,
-    lanes_of,
-    maximum,
-    minimum,
-    select,
-    splat,
-    sqrt,
-)  # fmt: skip
+from lanewise.lang.vec import Vec, clamp, fma, is_nan, maximum, minimum, select, splat, sqrt
 
 __all__ = [
-    "Array", "Callee", "Condition", "Index", "IndexVar", "Lanes", "Launch", "Operand", "Position",
-    "Running", "Size", "Span", "Status", "Target", "Var", "Variable", "Vec", "Work", "as_index",
-    "as_scalar", "barrier", "both", "choose", "clamp", "convert", "either", "fail_if", "finish",
-    "fma", "forever", "is_nan", "kernel", "lanes_of", "least", "loop", "math", "maximum", "minimum",
-    "most", "register_type", "same", "select", "spans", "splat", "sqrt", "target", "unravel",
-    "unrolled_vectors", "vector_groups", "vectors", "when",
+    "Array", "Callee", "Condition", "Index", "IndexVar", "Lanes", "Launch", "Position",
+    "Running", "Size", "Span", "Status", "Target", "Var", "Variable", "Vec", "Work", "as_scalar",
+    "clamp", "convert", "fma", "is_nan", "kernel", "math", "maximum", "minimum", "register_type",
+    "select", "splat", "sqrt", "target",
 ]  # fmt: skip

@@ -12,7 +12,8 @@ import numpy as np
 
 from lanewise.graph import NDArray
 from lanewise.graph.tensor import BOOL, F32, I32
-from lanewise.lang import Array, Lanes, Size, Target, Vec, is_nan, loop, target
+from lanewise.lang import Array, Lanes, Size, Target, Vec, is_nan, target
+from lanewise.lang.control import loop
 from lanewise.lang.families import FAMILIES
 from lanewise.lang.host import REFERENCE, available_targets, find_target
 from lanewise.lang.isa import isa

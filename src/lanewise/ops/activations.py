@@ -8,7 +8,8 @@ from math import erfc
 
 import numpy as np
 
-from lanewise.lang import Operand, Vec, clamp, fma, math, maximum, minimum, select
+from lanewise.lang import Vec, clamp, fma, math, maximum, minimum, select
+from lanewise.lang.vec import Operand
 from lanewise.ops.elementwise import elementwise
 
 

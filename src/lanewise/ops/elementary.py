@@ -6,7 +6,8 @@ import numpy as np
 
 from lanewise import lang
 from lanewise.graph import Builder, NDArray, Tensor
-from lanewise.lang import Var, Vec, loop, math, select
+from lanewise.lang import Var, Vec, math, select
+from lanewise.lang.control import loop
 from lanewise.ops.arithmetic import NUMBERS, Where, add, equal, multiply
 from lanewise.ops.casts import Cast
 from lanewise.ops.elementwise import Elementwise, elementwise, on_numpy

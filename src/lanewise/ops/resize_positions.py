@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from lanewise.graph import Dim
 from lanewise.graph.dims import is_fixed, larger
 from lanewise.graph.tensor import F32, I64
-from lanewise.lang import Size, Vec, as_index, as_scalar, convert, least, most, select
+from lanewise.lang import Size, Vec, as_scalar, convert, select
+from lanewise.lang.index import as_index, least, most
 from lanewise.lang.vec import floor
 
 

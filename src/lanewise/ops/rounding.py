@@ -6,7 +6,8 @@ import numpy as np
 
 from lanewise.graph import NDArray
 from lanewise.graph.tensor import F64, I64
-from lanewise.lang import Var, Vec, convert, forever, maximum, minimum, select, vec
+from lanewise.lang import Var, Vec, convert, maximum, minimum, select, vec
+from lanewise.lang.control import forever
 from lanewise.lang.shuffles import any_lane
 from lanewise.ops.elementwise import elementwise
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from lanewise.graph import Checks, Dim, NDArray, Shape, Tensor
 from lanewise.graph.dims import ceil_div, larger
-from lanewise.lang import Size, least, most
+from lanewise.lang import Size
+from lanewise.lang.index import least, most
 
 #: Keeps the positions of taps, times any stride in memory, far from overflow.
 _WIDEST = 2**24

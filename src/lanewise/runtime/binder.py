@@ -10,23 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.graph.tensor import F32, F64, I32
-from lanewise.lang import (
-    Condition,
-    Size,
-    as_index,
-    as_scalar,
-    both,
-    choose,
-    convert,
-    finish,
-    least,
-    loop,
-    most,
-    same,
-    sqrt,
-    when,
-)  # fmt: skip
-from lanewise.lang.index import as_condition
+from lanewise.lang import Condition, Size, as_scalar, convert, sqrt
+from lanewise.lang.control import finish, loop, when
+from lanewise.lang.index import as_condition, as_index, both, choose, least, most, same
 from lanewise.lang.system import Record, block, checked, words
 from lanewise.runtime.program import WORKSPACE
 

@@ -13,19 +13,9 @@ import numpy as np
 
 from lanewise.base.memory import address_of, aligned_zeros
 from lanewise.graph.tensor import I32, NDArray
-from lanewise.lang import (
-    IndexVar,
-    Size,
-    Status,
-    choose,
-    either,
-    forever,
-    least,
-    loop,
-    most,
-    same,
-    when,
-)  # fmt: skip
+from lanewise.lang import IndexVar, Size, Status
+from lanewise.lang.control import either, forever, loop, when
+from lanewise.lang.index import choose, least, most, same
 from lanewise.lang.isa import isa
 from lanewise.lang.system import (
     Record,

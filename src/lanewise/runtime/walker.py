@@ -1,7 +1,9 @@
 """The walker: the native loop over the steps of a bound workspace."""
 
 from lanewise.graph.tensor import I32
-from lanewise.lang import IndexVar, Size, Status, both, choose, either, forever, same, when
+from lanewise.lang import IndexVar, Size, Status
+from lanewise.lang.control import either, forever, when
+from lanewise.lang.index import both, choose, same
 from lanewise.lang.launch import KERNELS_BASE
 from lanewise.lang.system import Record, Words, call, clock, words
 from lanewise.runtime.pool import POOL, run_shared, start_workers

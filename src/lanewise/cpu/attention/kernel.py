@@ -17,36 +17,16 @@ from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import BOOL, F32, I32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Span,
-    Var,
-    Vec,
-    Work,
-    as_scalar,
-    convert,
-    either,
-    fma,
-    is_nan,
-    kernel,
-    least,
-    loop,
-    maximum,
-    most,
-    same,
-    select,
-    spans,
-    splat,
-    target,
-    unrolled_vectors,
-    when,
-)
+from lanewise.lang import Array, Lanes, Size, Span, Var, Vec, Work, as_scalar, kernel, target
+from lanewise.lang.control import either, loop, spans, when
+from lanewise.lang.conversions import convert
 from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot
+from lanewise.lang.index import least, most, same
+from lanewise.lang.lanes import unrolled_vectors
 from lanewise.lang.math import exp_nonpositive, tanh
 from lanewise.lang.reductions import pairwise
 from lanewise.lang.shuffles import any_lane, transpose
+from lanewise.lang.vec import fma, is_nan, maximum, select, splat
 from lanewise.ops.attention import Zeros
 from lanewise.ops.softmax import LOWEST
 

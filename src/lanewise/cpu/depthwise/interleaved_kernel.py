@@ -15,24 +15,11 @@ from lanewise.cpu.product.int8.sums import ZeroPoint, as_inputs, store_sums
 from lanewise.cpu.product.int8.tiles import Patch
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I16, I32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Span,
-    Vec,
-    Work,
-    both,
-    choose,
-    kernel,
-    least,
-    loop,
-    most,
-    target,
-    vectors,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Lanes, Size, Span, Vec, Work, kernel, target
+from lanewise.lang.control import loop, when
 from lanewise.lang.dots import Dot
+from lanewise.lang.index import both, choose, least, most
+from lanewise.lang.lanes import vectors
 from lanewise.lang.shuffles import interleave
 from lanewise.ops.windows import Window
 

@@ -7,15 +7,7 @@ from lanewise.cpu.blocks import Passes, blocks_of
 from lanewise.cpu.output import Output
 from lanewise.cpu.strips import Strip, rows_inside, strips_of
 from lanewise.cpu.tiles import Tile
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Vec,
-    Work,
-    kernel,
-    splat,
-    target,
-)  # fmt: skip
+from lanewise.lang import Array, Lanes, Vec, Work, kernel, splat, target
 from lanewise.ops.windows import Window
 
 #: A wider row of weights would not stay in registers.

@@ -12,9 +12,10 @@ from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.patches import extent, gather, pixel_spans, vector_starts
 from lanewise.cpu.product.int8.sums import ZeroPoint, store_sums
 from lanewise.cpu.product.int8.tiles import Patch
-from lanewise.lang import Array, Lanes, Vec, Work, kernel, loop, target, vectors
-from lanewise.lang.control import materialised
+from lanewise.lang import Array, Lanes, Vec, Work, kernel, target
+from lanewise.lang.control import loop, materialised
 from lanewise.lang.dots import INT16, UINT8, in_plain_order, paired_int16
+from lanewise.lang.lanes import vectors
 from lanewise.ops.windows import Window
 
 #: The dot product whose inputs the buffer holds.

@@ -13,24 +13,11 @@ from lanewise.graph import View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Launch,
-    Size,
-    Var,
-    Vec,
-    Work,
-    as_scalar,
-    convert,
-    kernel,
-    maximum,
-    most,
-    register_type,
-    splat,
-    vector_groups,
-)
-from lanewise.lang.index import volume
+from lanewise.lang import Array, Lanes, Launch, Size, Var, Vec, Work, as_scalar, kernel
+from lanewise.lang.conversions import convert, register_type
+from lanewise.lang.index import most, volume
+from lanewise.lang.lanes import vector_groups
+from lanewise.lang.vec import maximum, splat
 from lanewise.ops.pooling import AveragePool, MaxPool, Pool, lowest
 from lanewise.ops.windows import Window
 

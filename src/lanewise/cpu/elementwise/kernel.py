@@ -8,28 +8,12 @@ from dataclasses import dataclass, replace
 
 from lanewise.cpu.output import Output
 from lanewise.graph.dims import ceil_div, product
-from lanewise.lang import (
-    Array,
-    Condition,
-    Lanes,
-    Size,
-    Vec,
-    Work,
-    both,
-    choose,
-    kernel,
-    least,
-    loop,
-    same,
-    spans,
-    target,
-    unrolled_vectors,
-    vector_groups,
-    when,
-)
+from lanewise.lang import Array, Condition, Lanes, Size, Vec, Work, kernel, target
+from lanewise.lang.control import loop, spans, when
 from lanewise.lang.gathers import load_cells
-from lanewise.lang.index import as_condition
+from lanewise.lang.index import as_condition, both, choose, least, same
 from lanewise.lang.interleaving import interleaved
+from lanewise.lang.lanes import unrolled_vectors, vector_groups
 from lanewise.lang.shuffles import lane
 from lanewise.lang.system import finish_streaming
 from lanewise.lang.targets import CACHE_LINE

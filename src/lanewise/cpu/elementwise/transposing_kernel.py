@@ -6,20 +6,10 @@ from dataclasses import replace
 from lanewise.cpu.elementwise.kernel import Unrolling, map_row
 from lanewise.cpu.output import Output
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Work,
-    both,
-    either,
-    kernel,
-    least,
-    loop,
-    register_type,
-    target,
-)
+from lanewise.lang import Array, Lanes, Size, Work, kernel, register_type, target
+from lanewise.lang.control import either, loop
 from lanewise.lang.gathers import is_near, load_cells, transposed
+from lanewise.lang.index import both, least
 
 #: More rows than this in a tile don't fit in registers.
 LARGEST_TILE = 16

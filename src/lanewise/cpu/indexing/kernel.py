@@ -10,24 +10,11 @@ from typing import Any, Generic, Literal, TypeAlias
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F64, I64
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Vec,
-    Work,
-    as_index,
-    as_scalar,
-    clamp,
-    convert,
-    fail_if,
-    kernel,
-    lanes_of,
-    maximum,
-    minimum,
-    select,
-    vectors,
-)
+from lanewise.lang import Array, Lanes, Size, Vec, Work, as_scalar, convert, kernel
+from lanewise.lang.index import as_index
+from lanewise.lang.lanes import vectors
+from lanewise.lang.launch import fail_if
+from lanewise.lang.vec import clamp, lanes_of, maximum, minimum, select
 
 #: What becomes of an index that is out of range. "wrap" counts a negative one from the end, once.
 Outside: TypeAlias = Literal["fail", "wrap", "clamp"]

@@ -9,19 +9,10 @@ from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.costs import IN_FLIGHT
 from lanewise.graph.dims import round_up
 from lanewise.graph.tensor import F32, I16, I32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Running,
-    Span,
-    Vec,
-    convert,
-    maximum,
-    spans,
-    target,
-    vectors,
-)
+from lanewise.lang import Array, Lanes, Running, Span, Vec, convert, maximum, target
+from lanewise.lang.control import spans
 from lanewise.lang.dots import FLOAT32, INT16
+from lanewise.lang.lanes import vectors
 from lanewise.lang.narrowing import nearest_int32, saturate
 
 #: A state's range counts as at least this, so that its reciprocal stays finite.

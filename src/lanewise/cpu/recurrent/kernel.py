@@ -14,27 +14,11 @@ from lanewise.cpu.blocks import block_range
 from lanewise.cpu.recurrent.gate_products import IntegerWeights, gate_products
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Span,
-    Vec,
-    Work,
-    as_index,
-    choose,
-    clamp,
-    fail_if,
-    fma,
-    kernel,
-    least,
-    loop,
-    math,
-    maximum,
-    same,
-    target,
-    when,
-)
+from lanewise.lang import Array, Lanes, Size, Span, Vec, Work, kernel, math, target
+from lanewise.lang.control import loop, when
+from lanewise.lang.index import as_index, choose, least, same
+from lanewise.lang.launch import fail_if
+from lanewise.lang.vec import clamp, fma, maximum
 
 #: The output before and after a step, by turns, then two planes for the cell's own use.
 MEMORY_PLANES = 4

@@ -12,30 +12,11 @@ from lanewise.cpu.output import Output
 from lanewise.graph import DType
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32, I32, I64
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Running,
-    Size,
-    Var,
-    Vec,
-    Work,
-    as_scalar,
-    convert,
-    is_nan,
-    kernel,
-    lanes_of,
-    loop,
-    maximum,
-    minimum,
-    register_type,
-    select,
-    spans,
-    splat,
-    target,
-    vector_groups,
-    vectors,
-)
+from lanewise.lang import Array, Lanes, Running, Size, Var, Vec, Work, as_scalar, kernel, target
+from lanewise.lang.control import loop, spans
+from lanewise.lang.conversions import convert, register_type
+from lanewise.lang.lanes import vector_groups, vectors
+from lanewise.lang.vec import is_nan, lanes_of, maximum, minimum, select, splat
 
 #: Vectors of results in one item of `reduce_columns`. As many sums at once hide their latency.
 COLUMN_VECTORS = 8

@@ -2,19 +2,8 @@
 
 from lanewise.cpu.rowwise.rows import Bundle, Rows
 from lanewise.graph.tensor import F32
-from lanewise.lang import (
-    Array,
-    Var,
-    Vec,
-    Work,
-    as_scalar,
-    convert,
-    kernel,
-    maximum,
-    select,
-    sqrt,
-    when,
-)
+from lanewise.lang import Array, Var, Vec, Work, as_scalar, convert, kernel, maximum, select, sqrt
+from lanewise.lang.control import when
 from lanewise.lang.shuffles import any_lane
 
 #: From this many standard deviations on, the rounding errors of a mean's sum could show.

@@ -18,26 +18,11 @@ from typing import Any, Generic, TypeAlias
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32, F64
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Running,
-    Size,
-    Vec,
-    Work,
-    choose,
-    convert,
-    least,
-    loop,
-    maximum,
-    most,
-    spans,
-    target,
-    unrolled_vectors,
-    vector_groups,
-    vectors,
-)
+from lanewise.lang import Array, Lanes, Running, Size, Vec, Work, convert, maximum, target
+from lanewise.lang.control import loop, spans
+from lanewise.lang.index import choose, least, most
 from lanewise.lang.interleaving import interleaved
+from lanewise.lang.lanes import unrolled_vectors, vector_groups, vectors
 from lanewise.lang.reductions import Combine, across_each, pairwise
 from lanewise.lang.shuffles import join, lane, shuffle
 from lanewise.lang.targets import CACHE_LINE

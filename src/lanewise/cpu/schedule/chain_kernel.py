@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import Work, kernel, least, loop, most
+from lanewise.lang import Work, kernel
+from lanewise.lang.control import loop
+from lanewise.lang.index import least, most
 
 
 @dataclass(frozen=True)

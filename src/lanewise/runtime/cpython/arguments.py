@@ -9,21 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.graph.tensor import F32, F64
-from lanewise.lang import (
-    Array,
-    Condition,
-    IndexVar,
-    Size,
-    Vec,
-    as_scalar,
-    both,
-    finish,
-    loop,
-    same,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Condition, IndexVar, Size, Vec, as_scalar
+from lanewise.lang.control import finish, loop, when
 from lanewise.lang.emitter import code
-from lanewise.lang.index import as_condition
+from lanewise.lang.index import as_condition, both, same
 from lanewise.lang.shuffles import any_lane
 from lanewise.lang.system import Record, block, call, words
 from lanewise.runtime.cpython.objects import C_CONTIGUOUS, array_fields, builtin_maker, held

@@ -7,21 +7,9 @@ Each run borrows a workspace, so any number of threads may be in the same call a
 import math
 
 from lanewise.graph.tensor import F32, F64, I32, I64, U8
-from lanewise.lang import (
-    Array,
-    IndexVar,
-    Size,
-    both,
-    choose,
-    convert,
-    either,
-    finish,
-    forever,
-    loop,
-    same,
-    when,
-)  # fmt: skip
-from lanewise.lang.index import as_condition
+from lanewise.lang import Array, IndexVar, Size, convert
+from lanewise.lang.control import either, finish, forever, loop, when
+from lanewise.lang.index import as_condition, both, choose, same
 from lanewise.lang.system import (
     Record,
     Words,

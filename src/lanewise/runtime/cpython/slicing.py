@@ -7,7 +7,9 @@ import numpy as np
 
 from lanewise.graph import NDArray
 from lanewise.graph.tensor import I32, I64
-from lanewise.lang import Array, IndexVar, Size, as_index, as_scalar, both, finish, loop, same, when
+from lanewise.lang import Array, IndexVar, Size, as_scalar
+from lanewise.lang.control import finish, loop, when
+from lanewise.lang.index import as_index, both, same
 from lanewise.lang.system import call, words
 from lanewise.runtime.cpython.arguments import new_array, new_reference, or_else, type_of
 from lanewise.runtime.cpython.objects import (

@@ -13,27 +13,12 @@ from lanewise.cpu.strips import Strip, rows_inside, strips_of
 from lanewise.cpu.tiles import Tile
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import U8
-from lanewise.lang import (
-    Array,
-    IndexVar,
-    Lanes,
-    Size,
-    Span,
-    Work,
-    kernel,
-    least,
-    loop,
-    most,
-    splat,
-    target,
-    unravel,
-    unrolled_vectors,
-    vectors,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, IndexVar, Lanes, Size, Span, Work, kernel, splat, target
+from lanewise.lang.control import loop, when
 from lanewise.lang.dots import FLOAT32, Dot
-from lanewise.lang.index import as_condition
-from lanewise.lang.lanes import count_of
+from lanewise.lang.index import as_condition, least, most
+from lanewise.lang.lanes import count_of, unrolled_vectors, vectors
+from lanewise.lang.launch import unravel
 from lanewise.lang.shuffles import deinterleave
 from lanewise.lang.targets import CACHE_LINE
 from lanewise.ops.windows import Window

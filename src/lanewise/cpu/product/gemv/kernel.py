@@ -12,23 +12,12 @@ from lanewise.cpu.costs import IN_FLIGHT
 from lanewise.cpu.output import Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32
-from lanewise.lang import (
-    Array,
-    IndexVar,
-    Lanes,
-    Size,
-    Vec,
-    Work,
-    forever,
-    kernel,
-    least,
-    spans,
-    target,
-    unravel,
-    unrolled_vectors,
-    vectors,
-)
+from lanewise.lang import Array, IndexVar, Lanes, Size, Vec, Work, kernel, target
+from lanewise.lang.control import forever, spans
 from lanewise.lang.dots import Dot
+from lanewise.lang.index import least
+from lanewise.lang.lanes import unrolled_vectors, vectors
+from lanewise.lang.launch import unravel
 from lanewise.lang.reductions import across_each
 
 #: Runs of memory that are read side by side. It is also enough sums to hide an FMA's latency.

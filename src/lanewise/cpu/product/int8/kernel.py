@@ -16,27 +16,13 @@ from lanewise.cpu.product.int8.sums import ZeroPoint, store_sums
 from lanewise.cpu.product.int8.tiles import Patch, ProductTile, Scheme
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I32, U8
-from lanewise.lang import (
-    Array,
-    IndexVar,
-    Lanes,
-    Size,
-    Span,
-    Var,
-    Vec,
-    Work,
-    as_index,
-    convert,
-    kernel,
-    least,
-    loop,
-    target,
-    unravel,
-    unrolled_vectors,
-    when,
-)  # fmt: skip
-from lanewise.lang.control import materialised
+from lanewise.lang import Array, IndexVar, Lanes, Size, Span, Var, Vec, Work, kernel, target
+from lanewise.lang.control import loop, materialised, when
+from lanewise.lang.conversions import convert
 from lanewise.lang.dots import PICKED_FROM, add_halves, half_sums, pick_inputs
+from lanewise.lang.index import as_index, least
+from lanewise.lang.lanes import unrolled_vectors
+from lanewise.lang.launch import unravel
 from lanewise.lang.targets import CACHE_LINE
 from lanewise.ops.windows import Window
 

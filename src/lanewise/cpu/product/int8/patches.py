@@ -3,22 +3,10 @@
 from collections.abc import Iterator
 
 from lanewise.cpu.product.int8.sums import as_inputs
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Span,
-    Vec,
-    both,
-    choose,
-    least,
-    loop,
-    most,
-    spans,
-    target,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Lanes, Size, Span, Vec, target
+from lanewise.lang.control import loop, spans, when
 from lanewise.lang.dots import Dot
+from lanewise.lang.index import both, choose, least, most
 
 
 def gather(

@@ -10,22 +10,11 @@ from lanewise.cpu.output import Memory, Output
 from lanewise.cpu.product.direct.kernel import add_products, store_tile
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32, I32
-from lanewise.lang import (
-    Array,
-    Callee,
-    Size,
-    Span,
-    Vec,
-    Work,
-    convert,
-    fma,
-    kernel,
-    least,
-    loop,
-    spans,
-    unravel,
-    unrolled_vectors,
-)
+from lanewise.lang import Array, Callee, Size, Span, Vec, Work, convert, fma, kernel
+from lanewise.lang.control import loop, spans
+from lanewise.lang.index import least
+from lanewise.lang.lanes import unrolled_vectors
+from lanewise.lang.launch import unravel
 
 
 @dataclass(frozen=True)

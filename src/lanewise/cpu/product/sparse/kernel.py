@@ -10,23 +10,12 @@ from typing import Generic
 from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import (
-    Array,
-    Lanes,
-    Size,
-    Work,
-    as_index,
-    kernel,
-    least,
-    loop,
-    same,
-    splat,
-    unravel,
-    unrolled_vectors,
-    vectors,
-    when,
-)
+from lanewise.lang import Array, Lanes, Size, Work, kernel, splat
+from lanewise.lang.control import loop, when
 from lanewise.lang.gathers import transposed
+from lanewise.lang.index import as_index, least, same
+from lanewise.lang.lanes import unrolled_vectors, vectors
+from lanewise.lang.launch import unravel
 
 
 @dataclass(frozen=True)

@@ -16,24 +16,10 @@ from lanewise.cpu.product.direct.kernel import add_products, start_sums
 from lanewise.cpu.product.winograd.kernel import Axes, pixel_or_padding
 from lanewise.cpu.tiles import Tile, even_size
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import (
-    Array,
-    Running,
-    Size,
-    Span,
-    Vec,
-    Work,
-    both,
-    kernel,
-    least,
-    loop,
-    maximum,
-    minimum,
-    most,
-    target,
-    unravel,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Running, Size, Span, Vec, Work, kernel, maximum, minimum, target
+from lanewise.lang.control import loop, when
+from lanewise.lang.index import both, least, most
+from lanewise.lang.launch import unravel
 from lanewise.lang.reductions import across_each
 from lanewise.lang.shuffles import across_lanes
 

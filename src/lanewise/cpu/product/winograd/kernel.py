@@ -14,23 +14,10 @@ from lanewise.cpu.output import Output
 from lanewise.cpu.product.winograd.transforms import MinimalFilter
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I16
-from lanewise.lang import (
-    Array,
-    Callee,
-    Lanes,
-    Size,
-    Vec,
-    Work,
-    both,
-    choose,
-    convert,
-    kernel,
-    least,
-    loop,
-    target,
-    unravel,
-    when,
-)  # fmt: skip
+from lanewise.lang import Array, Callee, Lanes, Size, Vec, Work, convert, kernel, target
+from lanewise.lang.control import loop, when
+from lanewise.lang.index import both, choose, least
+from lanewise.lang.launch import unravel
 from lanewise.ops.windows import Window
 
 
