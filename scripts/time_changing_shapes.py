@@ -41,7 +41,7 @@ def main() -> int:
     ratios = []
     for name, function in functions.items():
         calls = {order: partial(call_on_each, function, each) for order, each in orders.items()}
-        timings = time_in_turns(calls).values()
+        timings = time_in_turns(calls, repeats=60).values()
         repeated, changing = (x.minimum / len(SHAPES) / REPEATS * 1e9 for x in timings)
         ratios.append(changing / repeated)
         print(f"{name:12} {repeated:12.0f} {changing:13.0f} {ratios[-1]:6.2f}")
