@@ -14,6 +14,8 @@ def write(g):
     terms = [g.input(g.size(1, 2), g.size(3, 7), width, features=width)]
     for _ in range(g.between(2, 6)):
         y = g.one_of(STEPS, terms[-1], g.pick(*terms))
+        # A root or a quotient may be NaN.
+        g.is_finite &= g.motifs[-1] not in (with_earlier, function, undone, against_a_reduction)
         # The runtime's Where, Max, Min and Sign may lose the sign of a zero, which a later
         # division would show. Adding zero makes it positive.
         picks = g.motifs[-1] in (with_constant, with_earlier, function, chosen)
