@@ -9,12 +9,11 @@ from lanewise.graph.dims import symbol
 from lanewise.lang.host import find_target
 from lanewise.ops.activations import leaky_relu
 from lanewise.ops.arithmetic import add
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize
 from lanewise.ops.resize_positions import Sampling
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from tests.support import TARGETS, check, compiled, examples, graph_of, kernels_of, noise
 

@@ -11,12 +11,11 @@ from lanewise.graph.tensor import I8, I16, I32, U8
 from lanewise.lang.host import find_target
 from lanewise.ops import activations, arithmetic, elementary, shapes
 from lanewise.ops.casts import dequantize, quantize
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.dynamic_quantization import quantize_dynamically, through_bytes
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad
 from lanewise.ops.pooling import AveragePool, MaxPool
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from lanewise.passes.pipeline import optimise
 from tests.quantized import VARIANTS, random_bytes

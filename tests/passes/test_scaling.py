@@ -3,12 +3,11 @@ import pytest
 
 from lanewise.graph.interpreter import interpret
 from lanewise.ops.arithmetic import add, clip, divide, multiply, subtract
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
-from lanewise.passes.patterns.hard_swish import find_hard_swish
-from lanewise.passes.scaling import fold_scales
+from lanewise.passes.patterns.activations import find_hard_swish
+from lanewise.passes.scaling import absorb_scales
 from tests.support import assert_close, graph_of, rng
 
 
@@ -43,7 +42,7 @@ def test_steps_after_a_layer_fold_into_it(name):
         y = b.apply(subtract, b.apply(multiply, floats(4), layer(b, x, name)), floats(1, 1, 4))
         return b.apply(add, b.apply(divide, y, 3), 1)
 
-    assert steps_after(fold_scales, build) == [name]
+    assert steps_after(absorb_scales, build) == [name]
 
 
 @pytest.mark.parametrize("padding", [0, 1])
@@ -52,7 +51,7 @@ def test_a_scale_before_a_convolution_folds_and_a_shift_stays(padding):
         y = b.apply(divide, b.apply(add, b.apply(multiply, x, floats(6)), floats(6)), floats(6))
         return b.apply(Conv((Window(3, before=padding),), groups=2), y, floats(4, 3, 3))
 
-    assert steps_after(fold_scales, build) == ["multiply", "add", "conv"]
+    assert steps_after(absorb_scales, build) == ["multiply", "add", "conv"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_a_scale_before_a_convolution_folds_and_a_shift_stays(padding):
     ],
 )
 def test_what_would_change_a_result_stays(step):
-    assert len(steps_after(fold_scales, lambda b, x: step(b, layer(b, x, "matmul")))) == 2
+    assert len(steps_after(absorb_scales, lambda b, x: step(b, layer(b, x, "matmul")))) == 2
 
 
 @pytest.mark.parametrize(("shift", "count"), [(3, 1), (2, 4)])

@@ -19,7 +19,7 @@ from lanewise.graph.interpreter import learn_sizes, value_of
 from lanewise.graph.nodes import run_reference
 from lanewise.ops.casts import Cast, Dequantize, Quantize
 from lanewise.ops.control import If, While
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.elementwise import Elementwise, Function
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul
@@ -29,7 +29,6 @@ from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import CumulativeSum, Reduce
 from lanewise.ops.resize import Resize
 from lanewise.ops.softmax import Softmax
-from lanewise.ops.transposed_convolution import ConvTranspose
 
 #: The unit roundoff of float32, in which kernels compute.
 U = 2.0**-24

@@ -20,7 +20,7 @@ from lanewise.ops.arithmetic import (
     subtract,
 )  # fmt: skip
 from lanewise.ops.casts import cast
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad
@@ -31,7 +31,6 @@ from lanewise.ops.resize import Resize
 from lanewise.ops.resize_positions import Sampling
 from lanewise.ops.softmax import Softmax
 from lanewise.ops.subgraphs import Trip, branch, repeat
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from tests.random_graphs.growing import need
 

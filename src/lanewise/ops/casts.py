@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Quant, Tensor, View
+from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Quant, Tensor
 from lanewise.graph.tensor import F32, F64, I32, I64
 from lanewise.lang import Vec, clamp, convert, is_nan, register_type, select
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.lang.vec import round_even
 from lanewise.ops.elementwise import Elementwise
-from lanewise.ops.movement import Movement
+from lanewise.ops.movement import Parameter
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,11 @@ class Cast(Elementwise):
 
 
 @dataclass(frozen=True)
-class Widened(Movement):
+class Widened(Parameter):
     """Float16 weights as float32. They stay narrow in memory, and a kernel widens what it loads."""
-
-    folds_when_built: ClassVar[bool] = False
 
     def infer(self, check: Checks, x: Tensor) -> Tensor:
         return Tensor(x.shape, F32)
-
-    def reference(self, x: NDArray) -> NDArray:
-        return x.astype(F32)
-
-    def alias(self, *inputs: View) -> View:
-        return inputs[0]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lanewise.ops.elementwise import Elementwise
 
 @dataclass(frozen=True)
 class Term:
-    """One step. An argument is a NumPy scalar, or an index into the operands and terms."""
+    """One operator. An argument is a NumPy scalar, or an index into the operands and terms."""
 
     op: Elementwise
     arguments: tuple[int | np.generic, ...]
@@ -23,7 +23,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Formula(Elementwise):
-    """Elementwise steps that run in registers. Its result is that of the last."""
+    """Elementwise operators that run in registers. Its result is that of the last."""
 
     terms: tuple[Term, ...]
     dtype: DType
@@ -73,7 +73,7 @@ class Fused(Op):
     arity: int
     epilogue: Formula
     #: The operands whose last axis is short, by position.
-    short: tuple[int, ...] = field(default=())
+    short: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:

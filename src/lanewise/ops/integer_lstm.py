@@ -5,7 +5,7 @@ float layer's matmul and time loop.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,7 +24,7 @@ from lanewise.ops.fixed_point import (
     sigmoid_table,
     tanh_table,
 )
-from lanewise.ops.recurrent import Recurrent, recurrent_layer
+from lanewise.ops.recurrent import Extras, Recurrent, States, recurrent_layer
 
 #: The step of a gate before its activation.
 _GATE_SCALE = 2.0**-12
@@ -56,13 +56,9 @@ class IntegerLSTM(Recurrent):
 
     arithmetic: Arithmetic
 
-    @property
-    def name(self) -> str:
-        return "integer_lstm"
+    name = "integer_lstm"
 
-    def step(
-        self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
-    ) -> Sequence[NDArray]:
+    def step(self, x: NDArray, weights: NDArray, states: States, extra: Extras) -> States:
         rules = self.arithmetic
         given, own = (np.split(v.astype(I64), 4, -1) for v in (x, states[0] @ weights.T))
 
@@ -132,12 +128,8 @@ def _arithmetic(scales: Scales, cell_clip: float, coupled: bool) -> Arithmetic |
     steps = np.hstack(
         [*(x.scale for x in quants), scales.input_weights, scales.weights, scales.cell]
     )
-    is_per_tensor = all(x.axis is None for x in quants)
-    if not (
-        is_per_tensor
-        and np.all((steps > 2.0**-29) & (steps < 2.0**29))
-        and abs(cell_clip) < 2.0**29
-    ):
+    is_moderate = np.all((steps > 2.0**-29) & (steps < 2.0**29)) and abs(cell_clip) < 2.0**29
+    if not is_moderate or any(x.axis is not None for x in quants):
         return None
 
     def multipliers(of_weights: Sequence[float], quant: Quant) -> tuple[tuple[int, int], ...]:
@@ -157,8 +149,5 @@ def _arithmetic(scales: Scales, cell_clip: float, coupled: bool) -> Arithmetic |
         coupled=coupled,
     )
     exponents = [exponent for _, exponent in (*rules.given, *rules.own, rules.output)]
-    return (
-        rules
-        if 0 <= rules.cell_bits <= 6 and -31 <= min(exponents) <= max(exponents) <= 6
-        else None
-    )
+    is_in_range = 0 <= rules.cell_bits <= 6 and -31 <= min(exponents) <= max(exponents) <= 6
+    return rules if is_in_range else None

@@ -7,9 +7,8 @@ import numpy as np
 
 from lanewise.graph import Checks, Dim, NDArray, Op, Shape, Tensor
 from lanewise.graph.tensor import F32, F64, I8, I32, I64, U8
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import product_shape
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
 
@@ -20,9 +19,7 @@ class IntegerMatMul(Op):
     The zero points broadcast: one for each row of `a` at most, and for each column of `b`.
     """
 
-    @property
-    def name(self) -> str:
-        return "integer_matmul"
+    name = "integer_matmul"
 
     def infer(self, check: Checks, a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
         shape = product_shape(check, a, b)

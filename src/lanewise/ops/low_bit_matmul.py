@@ -25,9 +25,7 @@ class LowBitMatMul(Op):
 
     bits: int
 
-    @property
-    def name(self) -> str:
-        return "narrow_matmul"
+    name = "narrow_matmul"
 
     def infer(self, check: Checks, x: Tensor, packed: Tensor, *parameters: Tensor) -> Tensor:
         check.that(self.bits in (2, 4, 8), f"weights can't have {self.bits} bits")

@@ -21,9 +21,7 @@ def product_shape(check: Checks, a: Tensor, b: Tensor) -> Shape:
 class MatMul(Op):
     """`(a, b, bias?)`: (…, rows, depth) by (…, depth, columns), plus a bias for each column."""
 
-    @property
-    def name(self) -> str:
-        return "matmul"
+    name = "matmul"
 
     def infer(self, check: Checks, a: Tensor, b: Tensor, *bias: Tensor) -> Tensor:
         shape = product_shape(check, a, b)

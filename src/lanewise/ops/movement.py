@@ -219,3 +219,19 @@ class Pad(Movement):
         for axis in range(first_axis, len(shape)):
             out = out.slice(axis, self.widths[axis][0], shape[axis])
         return out
+
+
+@dataclass(frozen=True)
+class Parameter(Movement):
+    """A constant that kernels load and don't compile in, so that they can share their code."""
+
+    folds_when_built: ClassVar[bool] = False
+
+    def infer(self, check: Checks, x: Tensor) -> Tensor:
+        return Tensor(x.shape, x.dtype)
+
+    def reference(self, x: NDArray) -> NDArray:
+        return x
+
+    def alias(self, *inputs: View) -> View:
+        return inputs[0]

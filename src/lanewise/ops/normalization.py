@@ -1,4 +1,4 @@
-"""Layer, RMS, instance, group and L2 normalisation: one operator, and steps that fuse into it."""
+"""Layer, RMS, instance, group and L2 normalisation: one operator, and nodes that fuse into it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -137,9 +137,9 @@ def _channel_affine(
 
 
 def _affine(b: Builder, x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
-    for step, operand, name in ((multiply, scale, "scale"), (add, shift, "shift")):
+    for op, operand, name in ((multiply, scale, "scale"), (add, shift, "shift")):
         if operand is not None:
-            y = b.apply(step, x, operand)
+            y = b.apply(op, x, operand)
             b.check.same_shape(y.shape, x.shape, f"the input with its {name} and the input")
             x = y
     return x

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Shape, Tensor, con
 from lanewise.ops.elementwise import widened
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.shapes import broadcast_to, transpose
+
+States: TypeAlias = Sequence[NDArray]
+Extras: TypeAlias = Mapping[str, NDArray]
 
 _ACTIVATIONS: dict[str, Callable[[NDArray, float, float], NDArray]] = {
     "sigmoid": lambda x, alpha, beta: 1 / (1 + np.exp(-x)),
@@ -65,9 +68,7 @@ class Recurrent(Op):
     extras: tuple[str, ...] = ()
 
     @abstractmethod
-    def step(
-        self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
-    ) -> Sequence[NDArray]:
+    def step(self, x: NDArray, weights: NDArray, states: States, extra: Extras) -> States:
         """The next states, of which the first is the output."""
 
     def extra_shapes(self, units: Dim, size: Dim) -> dict[str, Shape]:
@@ -124,9 +125,7 @@ class RNN(Recurrent):
 
     activation: Activation = TANH
 
-    def step(
-        self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
-    ) -> Sequence[NDArray]:
+    def step(self, x: NDArray, weights: NDArray, states: States, extra: Extras) -> States:
         return [self.activation(_limited(x + states[0] @ weights.T, self.gate_clip))]
 
 
@@ -144,9 +143,7 @@ class GRU(Recurrent):
     def extra_shapes(self, units: Dim, size: Dim) -> dict[str, Shape]:
         return {"recurrent_bias": (3 * units,)}
 
-    def step(
-        self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
-    ) -> Sequence[NDArray]:
+    def step(self, x: NDArray, weights: NDArray, states: States, extra: Extras) -> States:
         (state,) = states
 
         def products(state: NDArray) -> list[NDArray]:
@@ -192,9 +189,7 @@ class LSTM(Recurrent):
             "scales": (4 * units,),
         }
 
-    def step(
-        self, x: NDArray, weights: NDArray, states: Sequence[NDArray], extra: Mapping[str, NDArray]
-    ) -> Sequence[NDArray]:
+    def step(self, x: NDArray, weights: NDArray, states: States, extra: Extras) -> States:
         output, cell = states
         sums = np.split(x + output @ weights.T, 4, -1)
 

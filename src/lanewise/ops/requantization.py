@@ -1,16 +1,14 @@
-"""The steps that quantised arithmetic is simplified to."""
+"""The operators that quantised arithmetic is simplified to."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from lanewise.graph import Checks, DType, NDArray, Op, Tensor, View
+from lanewise.graph import Checks, DType, NDArray, Op, Tensor
 from lanewise.graph.tensor import F32, I8, U8
 from lanewise.lang import Vec, fma
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.ops.elementwise import Elementwise, elementwise
-from lanewise.ops.movement import Movement
 
 #: The entries of a table of bytes.
 TABLE = 256
@@ -37,22 +35,6 @@ class Saturate(Elementwise):
 
     def vector(self, x: Vec) -> Vec:
         return saturate(nearest_int32(x), self.dtype)
-
-
-@dataclass(frozen=True)
-class Parameter(Movement):
-    """A constant that kernels load and don't compile in, so that they can share their code."""
-
-    folds_when_built: ClassVar[bool] = False
-
-    def infer(self, check: Checks, x: Tensor) -> Tensor:
-        return Tensor(x.shape, x.dtype)
-
-    def reference(self, x: NDArray) -> NDArray:
-        return x
-
-    def alias(self, *inputs: View) -> View:
-        return inputs[0]
 
 
 @dataclass(frozen=True)

@@ -44,15 +44,15 @@ def sizes_in(x: Tensor) -> Shape | None:
     return None if x.value is None else tuple(x.value.reshape(-1).tolist())
 
 
-def elements_of(b: Builder, x: Tensor, steps: int = _LONGEST_TRAIL) -> list[Dim | None]:
+def elements_of(b: Builder, x: Tensor, depth: int = _LONGEST_TRAIL) -> list[Dim | None]:
     """Each element of a list of integers as a dimension, or None if that one depends on data."""
     limits.require("nodes", int(x.size), "a list of sizes has {} elements")
     if (known := sizes_in(x)) is not None:
         return list(known)
     node = b.producer(x)
     keeps_them = node and (node.op in (Concat(0), Cast(I64)) or isinstance(node.op, Reshape))
-    if node and keeps_them and steps and node.inputs[0].dtype.kind in "iu":
-        return [element for part in node.inputs for element in elements_of(b, part, steps - 1)]
+    if node and keeps_them and depth and node.inputs[0].dtype.kind in "iu":
+        return [element for part in node.inputs for element in elements_of(b, part, depth - 1)]
     return [None] * int(x.size)
 
 
@@ -138,9 +138,8 @@ def slice_axis(
     last = last if stop is None else position(stop, low)
     span = last - first if step > 0 else first - last
     count = ceil_div(-_at_most(b, -span, 0, False), abs(step))
-    return (
-        x if (first, count, step) == (0, size, 1) else b.apply(Slice(axis, first, count, step), x)
-    )
+    is_whole = (first, count, step) == (0, size, 1)
+    return x if is_whole else b.apply(Slice(axis, first, count, step), x)
 
 
 def _at_most(b: Builder, value: Dim, limit: Dim, is_number: bool) -> Dim:

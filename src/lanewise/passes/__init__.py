@@ -1,1 +1,1 @@
-"""Graph to graph: folding, layout and fusion. One pass a file."""
+"""Graph to graph: folding, layout and fusion. `pipeline` has their order."""

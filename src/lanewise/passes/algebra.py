@@ -20,7 +20,7 @@ from lanewise.ops.elementary import reciprocal, square, squared_difference
 #: Each variable with its power, which may be negative.
 Powers: TypeAlias = frozenset[tuple[Tensor, int]]
 
-#: How many steps back a pattern may reach, and how many terms a part of it may have.
+#: How many nodes back a pattern may reach, and how many terms a part of it may have.
 _DEPTH, _MOST_TERMS = 6, 6
 
 

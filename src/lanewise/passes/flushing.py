@@ -23,9 +23,9 @@ from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.rounding import absolute
 from lanewise.ops.subgraphs import branch
-from lanewise.passes.bodies import optimise_bodies
 from lanewise.passes.layers import has_constant_weights, parameters
 from lanewise.passes.pruning import prune_channels
+from lanewise.passes.rewriting import optimise_bodies
 
 #: The largest input that counts as moderate.
 _MODERATE = 2.0**16

@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 
-from lanewise.graph import Graph, Node, Tensor
+from lanewise.graph import Node, Tensor
 from lanewise.graph.builder import fold
 from lanewise.ops.casts import Dequantize
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 
-def fold_constants(graph: Graph) -> Graph:
+@rewriting
+def fold_constants(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     """The builder has folded all else. This takes the weights that no integer kernel wanted, and
     what follows from them."""
-
-    def rule(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
-        return fold(node) if node.op.folds_when_built or isinstance(node.op, Dequantize) else None
-
-    return rewrite(graph, rule)
+    return fold(node) if node.op.folds_when_built or isinstance(node.op, Dequantize) else None

@@ -1,6 +1,5 @@
-"""Runs elementwise steps in the registers of the kernel that made their values."""
+"""Runs elementwise nodes in the registers of the kernel that made their values."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Formula, Fused, Term
 from lanewise.ops.movement import Pad
 from lanewise.passes.padding import pads_with_zeros
+from lanewise.passes.rewriting import readers_in
 
 #: Past this, a group runs out of registers, and its code grows with every tile.
 _MOST_TERMS = 24
@@ -20,23 +20,18 @@ _MOST_TERMS = 24
 
 def fuse(graph: Graph, backend: Backend) -> Graph:
     producers = {tensor: node for node in graph.nodes for tensor in node.outputs}
-    readers: dict[Tensor, list[Node | None]] = defaultdict(list)
-    for node in graph.nodes:
-        for tensor in node.inputs:
-            readers[tensor].append(node)
-    for tensor in graph.results:
-        readers[tensor].append(None)
+    readers, results = readers_in(graph), frozenset(graph.results)
 
     # Each group is known by its last node. Going backwards, a node joins the group that all its
     # readers are in, and one operator with an epilogue may head it.
-    last_of: dict[Node | None, Node] = {}
+    last_of: dict[Node, Node] = {}
     groups: dict[Node, list[Node]] = {}
     heads: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
         if not (backend.has_kernel(node) and backend[node.op].takes_epilogue):
             continue
         last, *others = {last_of.get(reader) for reader in readers[node.output]} or {None}
-        if others or (last and last.output.shape != node.output.shape):
+        if others or node.output in results or (last and last.output.shape != node.output.shape):
             last = None
         if not isinstance(node.op, Elementwise):
             if last:

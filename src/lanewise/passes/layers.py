@@ -4,9 +4,8 @@ import numpy as np
 
 from lanewise.graph import NDArray, Node
 from lanewise.graph.tensor import F32
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.transposed_convolution import ConvTranspose
 
 
 def has_constant_weights(node: Node) -> bool:

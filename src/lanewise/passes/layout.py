@@ -1,4 +1,4 @@
-"""Moves transposes and reshapes out from between the steps that compute.
+"""Moves transposes and reshapes out from between the nodes that compute.
 
 Each is carried past the operators that don't care about it, until it cancels against another or
 reaches an edge of the graph. A channels-first model thus runs channels-last, and an activation
@@ -19,7 +19,7 @@ from lanewise.passes.rewriting import Rewriter, rewrite
 
 Order = tuple[int, ...]
 
-#: How many steps back from its reader a transpose is carried toward the graph's inputs.
+#: How many nodes back from its reader a transpose is carried toward the graph's inputs.
 _LONGEST_PRELUDE = 8
 
 
@@ -100,31 +100,31 @@ def _before_reshape(b: Rewriter, op: Op, inputs: Sequence[Tensor]) -> Tensor | N
     return reshape(b, b.apply(op, *operands), outer.shape) if len(operands) == len(inputs) else None
 
 
-def _transposed_early(b: Rewriter, x: Tensor, steps: int = _LONGEST_PRELUDE) -> Tensor:
+def _transposed_early(b: Rewriter, x: Tensor, depth: int = _LONGEST_PRELUDE) -> Tensor:
     """`x` with its transpose moved before what prepares the graph's inputs and weights, so that
     other passes find a pad or a dequantisation next to its convolution."""
     found = b.made_by(x, Transpose)
     node = found and b.producer(found[1].inputs[0])
-    if not found or not node or not steps or not isinstance(node.op, Elementwise | Pad | Concat):
+    if not found or not node or not depth or not isinstance(node.op, Elementwise | Pad | Concat):
         return x
     is_spare = isinstance(node.op, Concat) or _is_prelude(b, node.output)
     if not (isinstance(node.op, Dequantize) or (is_spare and b.has_one_reader(node.output))):
         return x
     order, origin = found[0].order, b.origin
-    operands = [_transposed_early(b, _aligned(b, y, order), steps - 1) for y in node.inputs]
+    operands = [_transposed_early(b, _aligned(b, y, order), depth - 1) for y in node.inputs]
     b.origin = node.origin
     result = b.apply(_permuted(node, order), *operands)
     b.origin = origin
     return result
 
 
-def _is_prelude(b: Rewriter, x: Tensor, steps: int = _LONGEST_PRELUDE) -> bool:
-    """Whether `x` is an input, or follows from inputs by steps that favour no layout."""
+def _is_prelude(b: Rewriter, x: Tensor, depth: int = _LONGEST_PRELUDE) -> bool:
+    """Whether `x` is an input, or follows from inputs by nodes that favour no layout."""
     node = b.producer(x)
     if node is None:
         return True
-    is_neutral = steps > 0 and isinstance(node.op, Elementwise | Pad | Slice | Reshape)
-    return is_neutral and all(_is_prelude(b, y, steps - 1) for y in set(node.inputs))
+    is_neutral = depth > 0 and isinstance(node.op, Elementwise | Pad | Slice | Reshape)
+    return is_neutral and all(_is_prelude(b, y, depth - 1) for y in set(node.inputs))
 
 
 def _spans(x: Tensor, result: Tensor) -> bool:

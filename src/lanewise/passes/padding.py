@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lanewise.graph import Dim, Graph, Node, Tensor
+from lanewise.graph import Dim, Node, Tensor
 from lanewise.ops.convolution import Conv
 from lanewise.ops.movement import Pad
 from lanewise.ops.windows import Window
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 
 def pads_with_zeros(node: Node) -> bool:
@@ -24,17 +24,14 @@ def padded_windows(
     )
 
 
-def absorb_padding(graph: Graph) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Tensor | None:
-        found = isinstance(node.op, Conv) and b.made_by(node.inputs[0], Pad)
-        if not found or not isinstance(node.op, Conv):
-            return None
-        pad, pad_node = found
-        batch, *spatial, channels = pad.widths
-        if not pads_with_zeros(pad_node) or batch != (0, 0) or channels != (0, 0):
-            return None
-        windows = padded_windows(node.op.windows, spatial)
-        b.absorb(pad_node)
-        return b.apply(replace(node.op, windows=windows), pad_node.inputs[0], *node.inputs[1:])
-
-    return rewrite(graph, rule)
+@rewriting
+def absorb_padding(b: Rewriter, node: Node) -> Tensor | None:
+    if not isinstance(node.op, Conv) or not (found := b.made_by(node.inputs[0], Pad)):
+        return None
+    pad, pad_node = found
+    batch, *spatial, channels = pad.widths
+    if not pads_with_zeros(pad_node) or batch != (0, 0) or channels != (0, 0):
+        return None
+    windows = padded_windows(node.op.windows, spatial)
+    b.absorb(pad_node)
+    return b.apply(replace(node.op, windows=windows), pad_node.inputs[0], *node.inputs[1:])

@@ -8,23 +8,26 @@ from lanewise.base.settings import dump
 from lanewise.graph import Graph
 from lanewise.graph.backend import Backend
 from lanewise.graph.text import as_text
-from lanewise.passes.bodies import optimise_bodies
+from lanewise.ops.casts import Dequantize
 from lanewise.passes.flushing import flush_tiny_weights
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.fusion import fuse
-from lanewise.passes.integers.pipeline import compute_on_integers
+from lanewise.passes.integers.movement import move_integers
+from lanewise.passes.integers.products import find_integer_products
+from lanewise.passes.integers.requantization import simplify_requantization
+from lanewise.passes.integers.signs import prefer_unsigned
+from lanewise.passes.integers.tables import tabulate_functions
 from lanewise.passes.layout import settle_layout
 from lanewise.passes.means import average_integers, find_global_means
 from lanewise.passes.padding import absorb_padding
+from lanewise.passes.patterns.activations import find_gelu, find_hard_swish, find_mish
 from lanewise.passes.patterns.attention import find_attention
-from lanewise.passes.patterns.gelu import find_gelu
-from lanewise.passes.patterns.hard_swish import find_hard_swish
-from lanewise.passes.patterns.mish import find_mish
 from lanewise.passes.patterns.norms import find_norms
 from lanewise.passes.patterns.quantized_softmax import find_quantized_softmax
 from lanewise.passes.pruning import prune_channels
 from lanewise.passes.resampling import convolve_fewer_pixels
-from lanewise.passes.scaling import fold_scales
+from lanewise.passes.rewriting import optimise_bodies
+from lanewise.passes.scaling import absorb_scales
 from lanewise.passes.slicing import slice_early
 
 #: These look for what exporters write, so they come before anything that moves it.
@@ -55,9 +58,16 @@ def optimise(graph: Graph, backend: Backend) -> Graph:
     _dump("00_built", graph)
     graph = after(graph, *_PATTERNS, settle_layout, find_global_means)
     graph = after(graph, compute_on_integers, backend=backend)
-    graph = after(graph, average_integers, fold_constants, fold_scales, absorb_padding)
+    graph = after(graph, average_integers, fold_constants, absorb_scales, absorb_padding)
     return flush_tiny_weights(graph, backend, finish)
 
 
 def _dump(name: str, graph: Graph) -> None:
     dump(f"graph_{name}.txt", lambda: as_text(graph))
+
+
+def compute_on_integers(graph: Graph, backend: Backend) -> Graph:
+    if not any(isinstance(node.op, Dequantize) for node in graph.nodes):
+        return graph
+    graph = find_integer_products(prefer_unsigned(move_integers(graph)), backend)
+    return simplify_requantization(tabulate_functions(graph))

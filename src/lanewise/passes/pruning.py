@@ -1,6 +1,5 @@
 """Removes the channels that training has left dead: nothing reads them, or they never vary."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,14 +13,14 @@ from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Reshape
 from lanewise.ops.reduction import Reduce
 from lanewise.passes.layers import has_constant_weights, is_padded, parameters
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, readers_in, rewrite
 
 #: Channels are kept in whole vectors of the widest target.
 _GRAIN = 16
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _Remnant:
     """What is left of a tensor's channels."""
 
     kept: NDArray
@@ -30,23 +29,19 @@ class _Cut:
 
 
 def prune_channels(graph: Graph) -> Graph:
-    readers: dict[Tensor, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for tensor in node.inputs:
-            readers[tensor].append(node)
-    cuts: dict[Tensor, _Cut] = {}
-    results = frozenset(graph.results)
+    left: dict[Tensor, _Remnant] = {}
+    readers, results = readers_in(graph), frozenset(graph.results)
     for layer in filter(_mixes_channels, graph.nodes):
-        cuts |= _cuts_after(layer, readers, results)
-    if not cuts:
+        left |= _remnants_after(layer, readers, results)
+    if not left:
         return graph
     sources = {node.outputs[0]: node.inputs[0] for node in graph.nodes if _mixes_channels(node)}
 
     def rule(b: Rewriter, node: Node) -> Tensor | None:
         made = node.outputs[0]
-        if made in sources and (made in cuts or sources[made] in cuts):
-            return _thinner_layer(b, node, cuts.get(sources[made]), cuts.get(made))
-        return _thinner_step(b, node, cuts[made].kept) if made in cuts else None
+        if made in sources and (made in left or sources[made] in left):
+            return _thinner_layer(b, node, left.get(sources[made]), left.get(made))
+        return _thinner_node(b, node, left[made].kept) if made in left else None
 
     return rewrite(graph, rule)
 
@@ -67,9 +62,9 @@ def _filters(layer: Node) -> tuple[NDArray, NDArray]:
     return weights.reshape(len(weights), -1, weights.shape[-1]), bias
 
 
-def _cuts_after(
+def _remnants_after(
     layer: Node, readers: dict[Tensor, list[Node]], results: frozenset[Tensor]
-) -> dict[Tensor, _Cut]:
+) -> dict[Tensor, _Remnant]:
     """For the tensors that carry the layer's channels up to the next layers that mix them."""
     filters, bias = _filters(layer)
     # For each channel, the value that it always has, or NaN.
@@ -96,7 +91,9 @@ def _cuts_after(
         return {}
     needed[np.flatnonzero(~needed)[: count - needed.sum()]] = True
     kept = np.flatnonzero(needed)
-    return {x: _Cut(kept, np.where(needed | np.isnan(each), 0, each)) for x, each in levels.items()}
+    return {
+        x: _Remnant(kept, np.where(needed | np.isnan(each), 0, each)) for x, each in levels.items()
+    }
 
 
 def _under_windows(layer: Node, levels: NDArray) -> NDArray:
@@ -127,7 +124,9 @@ def _levels_after(node: Node, levels: dict[Tensor, NDArray]) -> NDArray | None:
     return levels[x] if is_mean or isinstance(op, Reshape) else None
 
 
-def _thinner_layer(b: Rewriter, layer: Node, inputs: _Cut | None, outputs: _Cut | None) -> Tensor:
+def _thinner_layer(
+    b: Rewriter, layer: Node, inputs: _Remnant | None, outputs: _Remnant | None
+) -> Tensor:
     filters, bias = _filters(layer)
     if inputs:
         bias = (bias + filters.sum(1, float) @ inputs.levels).astype(F32)
@@ -141,7 +140,7 @@ def _thinner_layer(b: Rewriter, layer: Node, inputs: _Cut | None, outputs: _Cut 
     return b.apply(layer.op, layer.inputs[0], weights, bias)
 
 
-def _thinner_step(b: Rewriter, node: Node, kept: NDArray) -> Tensor:
+def _thinner_node(b: Rewriter, node: Node, kept: NDArray) -> Tensor:
     op, (x, *_) = node.op, node.inputs
     if isinstance(op, Conv):
         weights, bias = parameters(node)

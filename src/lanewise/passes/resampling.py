@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from lanewise.graph import Dim, Graph, Node, Tensor
+from lanewise.graph import Dim, Node, Tensor
 from lanewise.graph.dims import bounds, is_fixed, typical
 from lanewise.ops.arithmetic import add
 from lanewise.ops.convolution import Conv
@@ -16,21 +16,20 @@ from lanewise.ops.movement import Concat
 from lanewise.ops.pooling import AveragePool
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.resize import Resize
+from lanewise.ops.shapes import concat
 from lanewise.ops.windows import Window
 from lanewise.passes.layers import has_constant_weights, parameters
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: With fewer input channels, resizing the results costs about what their sums would have.
 _FEWEST_CHANNELS = 12
 
 
-def convolve_fewer_pixels(graph: Graph) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Tensor | None:
-        if _is_pointwise(node):
-            return _before_enlarging(b, node)
-        return _after_averaging(b, node) if _averages_pixels(node) else None
-
-    return rewrite(graph, rule)
+@rewriting
+def convolve_fewer_pixels(b: Rewriter, node: Node) -> Tensor | None:
+    if _is_pointwise(node):
+        return _before_enlarging(b, node)
+    return _after_averaging(b, node) if _averages_pixels(node) else None
 
 
 def _is_pointwise(node: Node) -> bool:
@@ -71,8 +70,7 @@ def _before_enlarging(b: Rewriter, conv: Node) -> Tensor | None:
             plain.append((part, own))
     if plain:
         others, theirs = zip(*plain, strict=True)
-        rest = b.apply(Concat(x.rank - 1), *others) if len(others) > 1 else others[0]
-        terms.append(b.apply(conv.op, rest, np.concatenate(theirs, -1)))
+        terms.append(b.apply(conv.op, concat(b, others, -1), np.concatenate(theirs, -1)))
     return reduce(lambda total, term: b.apply(add, total, term), terms)
 
 

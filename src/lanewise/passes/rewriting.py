@@ -1,12 +1,14 @@
-"""The loop that passes share: copy a graph node by node, letting a rule replace any."""
+"""The walks that passes share. The main one copies a graph, letting a rule replace any node."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 from typing import TypeVar
 
 from lanewise.graph import Builder, Graph, Node, Op, Tensor
 from lanewise.graph.nodes import as_sequence
+from lanewise.ops.control import Body, ControlFlow
 
 Kind = TypeVar("Kind", bound=Op)
 
@@ -66,3 +68,28 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             b.stand_in(new, old)
     states = [replace(state, after=renamed.get(state.after, state.after)) for state in graph.states]
     return b.finish(graph.inputs, current(graph.outputs), states)
+
+
+def rewriting(rule: Rule) -> Callable[[Graph], Graph]:
+    """Makes a pass of a rule."""
+    return wraps(rule)(lambda graph: rewrite(graph, rule))
+
+
+def optimise_bodies(graph: Graph, optimise: Callable[[Graph], Graph]) -> Graph:
+    """Takes the passes into branches and loops."""
+
+    def prepared(node: Node) -> Node:
+        if not isinstance(node.op, ControlFlow):
+            return node
+        bodies = tuple(Body(x.graph, optimised=optimise(x.graph)) for x in node.op.bodies)
+        return replace(node, op=replace(node.op, bodies=bodies))
+
+    return replace(graph, nodes=tuple(map(prepared, graph.nodes)))
+
+
+def readers_in(graph: Graph) -> dict[Tensor, list[Node]]:
+    readers: dict[Tensor, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            readers[tensor].append(node)
+    return readers

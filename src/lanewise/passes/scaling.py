@@ -1,4 +1,4 @@
-"""Folds constant scales and shifts, such as batch norm, into the weights and bias beside them.
+"""Moves constant scales and shifts, such as batch norm, into the weights and bias beside them.
 
 A shift before a layer stays where it is. It may take an offset of any size out of the input, and in
 the bias it would cancel only after the products had been rounded to that size.
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph import Graph, NDArray, Node, Tensor
+from lanewise.graph import NDArray, Node, Tensor
 from lanewise.graph.tensor import F32, F64, U32
 from lanewise.ops.arithmetic import add, divide, multiply, subtract
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.passes.layers import has_constant_weights, parameters
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: Past this, the products of scaled weights could leave the range of floats.
 _WIDEST_SCALE = 2.0**30
@@ -22,7 +22,7 @@ _WIDEST_SCALE = 2.0**30
 _LOW_BITS = 0xFFFF
 
 
-class _Step(NamedTuple):
+class _Affine(NamedTuple):
     """`x · scale + shift`, where one is None and the other has a value for each channel of `x`."""
 
     x: Tensor
@@ -30,20 +30,18 @@ class _Step(NamedTuple):
     shift: NDArray | None
 
 
-def fold_scales(graph: Graph) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Tensor | None:
-        if isinstance(node.op, Conv) and has_constant_weights(node):
-            return _with_scales_before(b, node.op, node)
-        step = _as_step(node)
-        layer = step and b.has_one_reader(step.x) and b.producer(step.x)
-        if not step or not layer or not has_constant_weights(layer):
-            return None
-        return _with_step_after(b, layer, step)
-
-    return rewrite(graph, rule)
+@rewriting
+def absorb_scales(b: Rewriter, node: Node) -> Tensor | None:
+    if isinstance(node.op, Conv) and has_constant_weights(node):
+        return _with_scales_before(b, node.op, node)
+    affine = _as_affine(node)
+    layer = affine and b.has_one_reader(affine.x) and b.producer(affine.x)
+    if not affine or not layer or not has_constant_weights(layer):
+        return None
+    return _with_affine_after(b, layer, affine)
 
 
-def _as_step(node: Node | None) -> _Step | None:
+def _as_affine(node: Node | None) -> _Affine | None:
     if node is None or node.op not in (add, subtract, multiply, divide):
         return None
     x, other = node.inputs
@@ -58,10 +56,10 @@ def _as_step(node: Node | None) -> _Step | None:
     if not (abs(values) < _WIDEST_SCALE).all():
         return None
     if node.op in (add, subtract):
-        return _Step(x, None, values if node.op is add else -values)
+        return _Affine(x, None, values if node.op is add else -values)
     if not (abs(values) > 1 / _WIDEST_SCALE).all():
         return None
-    return _Step(x, values if node.op is multiply else 1 / values, None)
+    return _Affine(x, values if node.op is multiply else 1 / values, None)
 
 
 def _scaled(values: NDArray, scale: NDArray) -> NDArray | None:
@@ -84,14 +82,14 @@ def _scaled_weights(weights: NDArray, scale: NDArray) -> NDArray | None:
     return None if scaled is None or (are_short(weights) and not are_short(scaled)) else scaled
 
 
-def _with_step_after(b: Rewriter, layer: Node, step: _Step) -> Tensor | None:
+def _with_affine_after(b: Rewriter, layer: Node, affine: _Affine) -> Tensor | None:
     weights, bias = parameters(layer)
-    if step.scale is None:
+    if affine.scale is None:
         b.absorb(layer)
-        return b.apply(layer.op, *layer.inputs[:2], np.asarray(bias + step.shift, F32))
+        return b.apply(layer.op, *layer.inputs[:2], np.asarray(bias + affine.shift, F32))
     trailing = 0 if isinstance(layer.op, MatMul) else weights.ndim - 1
-    new_weights = _scaled_weights(weights, step.scale.reshape(-1, *[1] * trailing))
-    new_bias = _scaled(bias, step.scale)
+    new_weights = _scaled_weights(weights, affine.scale.reshape(-1, *[1] * trailing))
+    new_bias = _scaled(bias, affine.scale)
     if new_weights is None or new_bias is None:
         return None
     b.absorb(layer)
@@ -106,11 +104,11 @@ def _with_scales_before(b: Rewriter, conv: Conv, node: Node) -> Tensor | None:
         return rows.reshape(len(weights), *[1] * len(conv.windows), weights.shape[-1])
 
     while weights.size and b.has_one_reader(x) and (earlier := b.producer(x)):
-        step = _as_step(earlier)
-        if step is None or step.scale is None:
+        affine = _as_affine(earlier)
+        if affine is None or affine.scale is None:
             break
-        if (scaled := _scaled_weights(weights, by_filter(step.scale))) is None:
+        if (scaled := _scaled_weights(weights, by_filter(affine.scale))) is None:
             break
-        x, weights = step.x, scaled
+        x, weights = affine.x, scaled
         b.absorb(earlier)
     return None if x is node.inputs[0] else b.apply(conv, x, weights, *node.inputs[2:])

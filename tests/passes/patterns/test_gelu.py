@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lanewise.passes.patterns.gelu import find_gelu
+from lanewise.passes.patterns.activations import find_gelu
 from tests.passes.spelling import normal, operators_after
 
 SLOPE = (2 / np.pi) ** 0.5

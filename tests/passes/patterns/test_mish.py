@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.passes.patterns.mish import find_mish
+from lanewise.passes.patterns.activations import find_mish
 from tests.passes.spelling import normal, operators_after
 
 

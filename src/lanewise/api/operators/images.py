@@ -12,11 +12,10 @@ from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Dim, Shape, Tensor
 from lanewise.graph.dims import ceil_div, fixed, larger, smaller
 from lanewise.ops import shapes
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize
 from lanewise.ops.resize_positions import Sampling
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from lanewise.tracing.parameters import flag, integer, integers, one_of, pairs
 

@@ -13,9 +13,8 @@ from lanewise.cpu.product.floats import lower_conv
 from lanewise.cpu.product.integers import has_integer_kernel, lower_integer_conv
 from lanewise.graph import Dim, View
 from lanewise.graph.backend import Tensors, on_floats
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
 #: Each phase is a step of its own.

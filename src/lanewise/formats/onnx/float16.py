@@ -12,13 +12,12 @@ from lanewise.graph import Builder, DType, Node, Op, Operand, Tensor, constant
 from lanewise.graph.tensor import F16, F32
 from lanewise.ops.casts import Cast, Dequantize, Widened, cast
 from lanewise.ops.control import ControlFlow
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.indexing import Indexing
 from lanewise.ops.long_tail import OnNumpy
 from lanewise.ops.low_bit_matmul import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement
-from lanewise.ops.transposed_convolution import ConvTranspose
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Lets whatever only moves or selects elements do so on the integers, not on their floats."""
 
-from lanewise.graph import Graph, Node, Op, Tensor
+from lanewise.graph import Node, Op, Tensor
 from lanewise.ops.casts import Dequantize, Quantize
 from lanewise.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from lanewise.ops.pooling import MaxPool
@@ -8,7 +8,7 @@ from lanewise.ops.resize import Resize
 from lanewise.ops.shapes import reshape
 from lanewise.passes.algebra import number
 from lanewise.passes.padding import pads_with_zeros
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 
 def picks_elements(op: Op) -> bool:
@@ -17,13 +17,11 @@ def picks_elements(op: Op) -> bool:
     return is_nearest or isinstance(op, Reshape | Transpose | Slice | Pad | Concat | MaxPool)
 
 
-def move_integers(graph: Graph) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Tensor | None:
-        if isinstance(node.op, Quantize):
-            return _quantized_parts(b, node)
-        return _before_dequantize(b, node) if picks_elements(node.op) else None
-
-    return rewrite(graph, rule)
+@rewriting
+def move_integers(b: Rewriter, node: Node) -> Tensor | None:
+    if isinstance(node.op, Quantize):
+        return _quantized_parts(b, node)
+    return _before_dequantize(b, node) if picks_elements(node.op) else None
 
 
 def _before_dequantize(b: Rewriter, node: Node) -> Tensor | None:

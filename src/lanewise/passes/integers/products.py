@@ -12,19 +12,18 @@ from lanewise.graph.dims import product, symbols_in
 from lanewise.graph.tensor import F32, I8, I32, U8
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.casts import Dequantize, cast
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.dynamic_quantization import Quantized
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose, IntegerMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Concat, Pad, Reshape, Slice, Transpose
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.passes.algebra import number
 from lanewise.passes.padding import padded_windows
 from lanewise.passes.rewriting import Rewriter, rewrite
 
 #: The largest difference of two bytes.
 _SPAN = 255
-#: Weights are followed back through up to this many steps that only move them.
+#: Weights are followed back through up to this many nodes that only move them.
 _MOST_MOVES = 8
 
 

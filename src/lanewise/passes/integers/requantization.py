@@ -1,4 +1,4 @@
-"""Folds the scales, zero points, biases and clamps before a `Quantize` into one multiply-add for
+"""Merges the scales, zero points, biases and clamps before a `Quantize` into one multiply-add for
 each tensor of integers that feeds it.
 
 That may round the other way where the exact result is all but halfway between two steps. Floats
@@ -12,18 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph import DType, Graph, NDArray, Node, Tensor, constant
+from lanewise.graph import DType, NDArray, Node, Tensor, constant
 from lanewise.graph.builder import fold
 from lanewise.graph.tensor import F32, F64
 from lanewise.ops.activations import relu, relu6
 from lanewise.ops.arithmetic import add, clip, maximum, minimum, multiply, subtract
 from lanewise.ops.casts import Cast, Dequantize, Quantize, cast
+from lanewise.ops.movement import Parameter
 from lanewise.ops.pooling import AveragePool
-from lanewise.ops.requantization import Parameter, Saturate, multiply_add
+from lanewise.ops.requantization import Saturate, multiply_add
 from lanewise.ops.resize import Resize
 from lanewise.ops.rounding import round_even
 from lanewise.passes.algebra import number
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: Each with its bounds, unless those are its operands.
 CLAMPS = {relu: (0, np.inf), relu6: (0, 6), clip: None}
@@ -71,23 +72,21 @@ def known(b: Rewriter, x: Tensor) -> NDArray | None:
     return folded[0].data if folded else x.data
 
 
-def simplify_requantization(graph: Graph) -> Graph:
-    def rule(b: Rewriter, node: Node) -> Tensor | None:
-        if not isinstance(node.op, Quantize) or node.output.dtype.itemsize > 2:
+@rewriting
+def simplify_requantization(b: Rewriter, node: Node) -> Tensor | None:
+    if not isinstance(node.op, Quantize) or node.output.dtype.itemsize > 2:
+        return None
+    x, scale, zero = node.inputs[0], number(node.inputs[1]), number(node.inputs[2])
+    if scale is None or zero is None or not scale > 0 or x.shape != node.output.shape:
+        return None
+    x, low, high = _unclamped(b, x)
+    with np.errstate(all="ignore"):
+        real = _as_sum(b, x, _DEPTH)
+        if real is None or not real.terms:
             return None
-        x, scale, zero = node.inputs[0], number(node.inputs[1]), number(node.inputs[2])
-        if scale is None or zero is None or not scale > 0 or x.shape != node.output.shape:
-            return None
-        x, low, high = _unclamped(b, x)
-        with np.errstate(all="ignore"):
-            real = _as_sum(b, x, _DEPTH)
-            if real is None or not real.terms:
-                return None
-            steps = real.times(1 / scale) + _Sum((), np.array(zero))
-            bounds = np.rint(np.array([low, high], F32) / np.float32(scale)) + zero
-            return _saturated(b, steps, bounds, node.output) if _is_accurate(steps) else None
-
-    return rewrite(graph, rule)
+        steps = real.times(1 / scale) + _Sum((), np.array(zero))
+        bounds = np.rint(np.array([low, high], F32) / np.float32(scale)) + zero
+        return _saturated(b, steps, bounds, node.output) if _is_accurate(steps) else None
 
 
 def _unclamped(b: Rewriter, x: Tensor) -> tuple[Tensor, float, float]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from lanewise.graph import Graph, Node, Shape, Tensor
+from lanewise.graph import Node, Shape, Tensor
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F16, F32
 from lanewise.ops.arithmetic import Where, add, bitwise_not, divide, multiply
@@ -14,7 +14,7 @@ from lanewise.ops.rounding import is_nan
 from lanewise.ops.shapes import move_axis, reshape
 from lanewise.ops.softmax import Softmax
 from lanewise.passes.algebra import number
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: Past this, a product could leave the range of floats if it were scaled at another point.
 _WIDEST_SCALE = 2.0**30
@@ -31,11 +31,8 @@ class _Scores:
     masks: list[tuple[Node, int]] = field(default_factory=list)
 
 
-def find_attention(graph: Graph) -> Graph:
-    return rewrite(graph, _rule)
-
-
-def _rule(b: Rewriter, node: Node) -> Tensor | None:
+@rewriting
+def find_attention(b: Rewriter, node: Node) -> Tensor | None:
     if not _is_product(node) or not b.has_one_reader(node.inputs[0]):
         return None
     weights, v = node.inputs
@@ -53,7 +50,7 @@ def _rule(b: Rewriter, node: Node) -> Tensor | None:
     (q_scale, q), (k_scale, keys) = (_unscaled(b, x) for x in scores.nodes[0].inputs)
     scale = scores.scale * q_scale * k_scale
     operands = [q, _swapped(b, keys), v]
-    groupings = {x.shape[:-2] for x in (node.output, *(step.output for step in scores.nodes))}
+    groupings = {x.shape[:-2] for x in (node.output, *(each.output for each in scores.nodes))}
     # Exporters make one axis of batch and heads, which would copy heads that lie side by side.
     heads = (scores.masks[0][0].output if scores.masks else _ungrouped(b, q)).shape[:-2]
     if all(product(x.shape[:-2]) == product(heads) for x in (*operands, node.output)):

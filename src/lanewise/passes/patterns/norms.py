@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from itertools import permutations
 
-from lanewise.graph import Graph, Node, Tensor
+from lanewise.graph import Node, Tensor
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.elementary import rsqrt, sqrt
 from lanewise.ops.normalization import Norm, Normalize
 from lanewise.ops.reduction import Reduce
 from lanewise.passes.algebra import Polynomial, behind, between, expand, is_arithmetic, sources
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,8 @@ class _Spread:
     normal: Polynomial
 
 
-def find_norms(graph: Graph) -> Graph:
-    return rewrite(graph, _rule)
-
-
-def _rule(b: Rewriter, node: Node) -> Tensor | None:
+@rewriting
+def find_norms(b: Rewriter, node: Node) -> Tensor | None:
     if not is_arithmetic(node):
         return None
     for root in sources(b, node.inputs, sqrt, rsqrt):
@@ -47,8 +44,8 @@ def _match(b: Rewriter, node: Node, spread: _Spread) -> Tensor | None:
         if whole.is_close(expected + operands[1] if len(operands) == 2 else expected):
             b.absorb(*between(b, spread.x, node))
             y = b.apply(spread.op, spread.x)
-            for step, operand in zip((multiply, add), operands, strict=False):
-                y = b.apply(step, y, operand)
+            for op, operand in zip((multiply, add), operands, strict=False):
+                y = b.apply(op, y, operand)
             return y
     return None
 

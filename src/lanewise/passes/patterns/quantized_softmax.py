@@ -4,19 +4,16 @@ import math
 
 import numpy as np
 
-from lanewise.graph import Graph, Node, Tensor
+from lanewise.graph import Node, Tensor
 from lanewise.graph.tensor import F32, I8, U8
 from lanewise.ops.casts import Dequantize, Quantize
 from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
 from lanewise.passes.algebra import between, expand, number
-from lanewise.passes.rewriting import Rewriter, rewrite
+from lanewise.passes.rewriting import Rewriter, rewriting
 
 
-def find_quantized_softmax(graph: Graph) -> Graph:
-    return rewrite(graph, _rule)
-
-
-def _rule(b: Rewriter, node: Node) -> Tensor | None:
+@rewriting
+def find_quantized_softmax(b: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(node.op, Quantize) or node.output.dtype not in (I8, U8):
         return None
     made, dtype = b.made_by(node.inputs[0], Softmax), node.output.dtype

@@ -7,9 +7,8 @@ from lanewise.formats.onnx.operators.movement import channels_first, channels_la
 from lanewise.formats.onnx.signatures import AttributeGroup, Ints, choice, translates
 from lanewise.graph import Builder, Dim, Tensor
 from lanewise.graph.dims import ceil_div, fixed, larger
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.shapes import move_axis, reshape
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
 _ODD_BEFORE = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": False, "SAME_LOWER": True}

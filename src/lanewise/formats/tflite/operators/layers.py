@@ -13,13 +13,12 @@ from lanewise.graph.dims import fixed, larger, typical
 from lanewise.graph.tensor import F32, I8, I16, U8
 from lanewise.ops import elementary, shapes
 from lanewise.ops.casts import cast, dequantize, quantize
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.dynamic_quantization import through_bytes
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.resize_positions import FloatSampling, Sampling
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
 _QUANTISED = (I8, U8, I16)

@@ -8,13 +8,12 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.formats.tflite.builtins import SAME, VALID
 from lanewise.formats.tflite.writer.sheet import Sheet, Writer, ints, like
 from lanewise.graph import Node, Quant, Tensor, constant
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool, Pool
 from lanewise.ops.resize import Resize
 from lanewise.ops.resize_positions import Sampling
 from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 
 

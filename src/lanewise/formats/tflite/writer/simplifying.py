@@ -16,7 +16,7 @@ from lanewise.ops import shapes
 from lanewise.ops.arithmetic import Where, add, bitwise_not, less, multiply
 from lanewise.ops.attention import Attention
 from lanewise.ops.casts import Cast, Dequantize, Quantize, cast
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul
@@ -27,7 +27,6 @@ from lanewise.ops.reduction import ArgExtreme, CumulativeSum, Reduce, identity, 
 from lanewise.ops.resize import Resize, nearest_indices
 from lanewise.ops.rounding import is_nan
 from lanewise.ops.softmax import STEPS, QuantizedSoftmax, Softmax
-from lanewise.ops.transposed_convolution import ConvTranspose
 from lanewise.ops.windows import Window
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.rewriting import rewrite
