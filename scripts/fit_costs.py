@@ -22,7 +22,7 @@ import lanewise as lw
 from lanewise.cpu.costs import PIPES, Costs, Cpu
 from lanewise.cpu.product import choice
 from lanewise.cpu.product.layer import Layer
-from lanewise.cpu.roofline import measured_limits
+from lanewise.cpu.roofline import measured_roofs
 from lanewise.cpu.schedule.chains import Chain
 from lanewise.lang.host import find_target
 from lanewise.ops.integer_products import IntegerConv
@@ -50,7 +50,7 @@ def noise(*shape: int) -> np.ndarray:
 
 class Bench:
     def __init__(self, cpu: Cpu) -> None:
-        roofs = measured_limits(cpu.name, 1)
+        roofs = measured_roofs(cpu.name, 1)
         assert roofs is not None, "the reference target has no costs"
         self.cpu, self.hertz = cpu, roofs.flops / (2 * PIPES * cpu.lanes)
 

@@ -5,15 +5,15 @@ import pytest
 
 import lanewise as lw
 from lanewise.api import profiling
-from lanewise.cpu.roofline import Limits
+from lanewise.cpu.roofline import Roofs
 from lanewise.runtime.steps import StepInfo
 
-LIMITS = Limits(flops=100e9, byte_operations=400e9, bandwidths={16 << 10: 200e9, 4 << 20: 20e9})
+ROOFS = Roofs(flops=100e9, byte_operations=400e9, bandwidths={16 << 10: 200e9, 4 << 20: 20e9})
 STEP = StepInfo("conv+relu", ("CONV_2D #0",), "kernel", "convolve", (), (1, 8), 10**6, 2000, 20e-6)
 
 
 def test_a_step_is_held_to_the_limit_that_binds_it(monkeypatch):
-    monkeypatch.setattr(profiling, "measured_limits", lambda *_: LIMITS)
+    monkeypatch.setattr(profiling, "measured_roofs", lambda *_: ROOFS)
     steps = [STEP, replace(STEP, bytes=8 << 20, seconds=1e-3), replace(STEP, name="integer_conv")]
     first, second, third = profile = profiling.Profile(steps, "avx2", 1)
     assert (first.limit, first.of_limit, first.gflops) == ("compute", 0.5, pytest.approx(50))

@@ -3,9 +3,8 @@ import pytest
 
 import lanewise as lw
 from lanewise import arena
-from lanewise.arena.cases import Case
 from lanewise.arena.checking import _findings
-from lanewise.arena.measuring import measure
+from lanewise.arena.measuring import Case, measure
 from lanewise.lang import select
 from lanewise.ops import elementwise
 from lanewise.tracing.traced import record

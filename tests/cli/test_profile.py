@@ -16,12 +16,12 @@ import lanewise as lw
 from lanewise.api import profiling
 from lanewise.cli.results.page import profile_page
 from lanewise.cli.results.steps import brief, step_sources
-from lanewise.cpu.roofline import Limits
+from lanewise.cpu.roofline import Roofs
 from lanewise.formats.tflite.assembler import Assembler
 from lanewise.runtime.steps import StepInfo
 from tests.cli.models import echo
 
-LIMITS = Limits(flops=100e9, byte_operations=400e9, bandwidths={16 << 10: 200e9, 4 << 20: 20e9})
+ROOFS = Roofs(flops=100e9, byte_operations=400e9, bandwidths={16 << 10: 200e9, 4 << 20: 20e9})
 STEP = StepInfo("conv+relu", ("CONV_2D #0",), "kernel", "convolve", (), (1, 8), 10**6, 1000, 20e-6)
 HOSTILE = "</title></svg><script>document.title='run'</script><img src=x>\" onclick=\"x"
 
@@ -32,7 +32,7 @@ def page_of(monkeypatch):
         profile = profiling.Profile(steps, "avx2", 1)
         return profile_page(name, profile, [set(range(i)) for i in range(len(steps))], "a CPU")
 
-    monkeypatch.setattr(profiling, "measured_limits", lambda *_: LIMITS)
+    monkeypatch.setattr(profiling, "measured_roofs", lambda *_: ROOFS)
     return page
 
 

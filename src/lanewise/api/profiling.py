@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Literal
 
-from lanewise.cpu.roofline import Limits, measured_limits
+from lanewise.cpu.roofline import Roofs, measured_roofs
 from lanewise.runtime.steps import StepInfo
 
 
@@ -13,7 +13,7 @@ from lanewise.runtime.steps import StepInfo
 class TimedStep(StepInfo):
     seconds: float = 0.0
     #: Measuring the limits takes a moment, so it waits until someone asks.
-    limits: Callable[[], Limits | None] = field(kw_only=True, repr=False, compare=False)
+    limits: Callable[[], Roofs | None] = field(kw_only=True, repr=False, compare=False)
 
     @property
     def gflops(self) -> float:
@@ -52,12 +52,12 @@ class Profile(list[TimedStep]):
 
     def __init__(self, steps: Iterable[StepInfo], target: str, threads: int) -> None:
         self.target, self.threads = target, threads
-        limits = partial(measured_limits, target, threads)
+        limits = partial(measured_roofs, target, threads)
         super().__init__(_timed(step, limits) for step in steps)
 
     @property
-    def limits(self) -> Limits | None:
-        return measured_limits(self.target, self.threads)
+    def limits(self) -> Roofs | None:
+        return measured_roofs(self.target, self.threads)
 
     @property
     def seconds(self) -> float:
@@ -78,7 +78,7 @@ class Profile(list[TimedStep]):
         return "\n".join([*lines, f" all {self.seconds * 1e6:9.1f} {self.gflops:8.1f}"])
 
 
-def _timed(step: StepInfo, limits: Callable[[], Limits | None]) -> TimedStep:
+def _timed(step: StepInfo, limits: Callable[[], Roofs | None]) -> TimedStep:
     given = {each.name: getattr(step, each.name) for each in fields(StepInfo)}
     # A size that only a branch not taken would have settled is still open.
     given |= {key: 0 for key in ("flops", "bytes") if not isinstance(given[key], int)}

@@ -11,8 +11,7 @@ import numpy as np
 
 from lanewise.api.maps import Map
 from lanewise.api.operators.activations import prelu
-from lanewise.arena.cases import Case
-from lanewise.arena.measuring import Tolerance
+from lanewise.arena.measuring import Case, Tolerance
 from lanewise.graph import DType, NDArray
 from lanewise.graph.tensor import F16, F32, F64
 from lanewise.ops.elementwise import FUNCTIONS, Function

@@ -13,8 +13,7 @@ from lanewise.api.jitting import check_callable, jit
 from lanewise.api.settings import configure
 from lanewise.arena import layers
 from lanewise.arena.activations import activations, prelu_cases
-from lanewise.arena.cases import Case
-from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
+from lanewise.arena.measuring import Case, Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import NDArray
 from lanewise.graph.interpreter import value_of

@@ -9,8 +9,7 @@ import numpy as np
 
 from lanewise.api.operators import images, products, reductions, rows
 from lanewise.api.operators.splitting import split_v
-from lanewise.arena.cases import Case
-from lanewise.arena.measuring import Tolerance
+from lanewise.arena.measuring import Case, Tolerance
 from lanewise.graph import DType, NDArray, Quant
 from lanewise.graph.tensor import F16, F32, F64, I8, U8
 
@@ -27,7 +26,7 @@ def _softmax(x: NDArray, axis: int = -1, scale: float = 1) -> NDArray:
     return np.asarray(weights / weights.sum(axis, keepdims=True))
 
 
-def _softmax_in_steps(q: NDArray, axis: int, scale: float) -> NDArray:
+def _quantized_softmax(q: NDArray, axis: int, scale: float) -> NDArray:
     return np.asarray(np.minimum(_softmax(q, axis, scale) * 256, 255) + np.iinfo(q.dtype).min)
 
 
@@ -41,7 +40,7 @@ def _softmax_cases() -> Iterator[Case]:
             yield Case(label, call, (x,), tolerance, partial(_softmax, axis=axis))
         for dtype, scale in itertools.product((U8, I8), (0.176080093, 0.01, 3.0)):
             q, quant = uniform(shape, U8, 0, 256).view(dtype), Quant(scale, 121)
-            truth = partial(_softmax_in_steps, axis=axis, scale=scale)
+            truth = partial(_quantized_softmax, axis=axis, scale=scale)
             quantized = partial(call, quant=quant)
             yield Case(f"{label}, scale {scale}", quantized, (q,), Tolerance(0.6), truth)
 
@@ -58,9 +57,8 @@ def _gemv_cases() -> Iterator[Case]:
         shapes = [(k, m) if trans else (m, k), (k,), (m,)][: 2 + has_bias]
         call, truth = (partial(f, trans=trans, relu=relu) for f in (products.gemv, _gemv))
         label = f"M {m}, K {k}, trans {trans}, bias {has_bias}, relu {relu}"
-        yield Case(
-            label, call, tuple(uniform(x, F32) for x in shapes), Tolerance(5e-5, 1e-4), truth
-        )
+        arrays = tuple(uniform(x, F32) for x in shapes)
+        yield Case(label, call, arrays, Tolerance(5e-5, 1e-4), truth)
 
 
 def _split_cases() -> Iterator[Case]:

@@ -1,11 +1,12 @@
-"""Errors and tolerances: how far results are from the truth, and whether that is too far."""
+"""Cases and tolerances: how far results are from the truth, and whether that is too far."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,19 @@ class Tolerance:
     of_largest: float = 0.0
     #: The share of values that may miss all the same, having been rounded the other way.
     outliers: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """What an operator is checked on."""
+
+    label: str
+    #: `(*arrays, out=None)`: one array or a sequence of them.
+    call: Callable[..., Any]
+    arrays: tuple[NDArray, ...]
+    tolerance: Tolerance
+    #: `(*arrays)`: the truth, unrounded. By default `call` itself, in float64 on the definitions.
+    reference: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,9 +125,8 @@ def measure(
 ) -> Finding:
     """`about` with the errors of one result."""
     if got.shape != truth.shape:
-        return replace(
-            about, failure=Worst(math.inf, f"{case}: shape {got.shape}, not {truth.shape}")
-        )
+        wrong_shape = Worst(math.inf, f"{case}: shape {got.shape}, not {truth.shape}")
+        return replace(about, failure=wrong_shape)
     if got.size == 0:
         return about
     if got.dtype.kind == "c":
@@ -131,9 +144,7 @@ def measure(
     def worst(measures: NDArray, ranked_by: NDArray | None = None) -> Worst:
         flat = np.argmax(measures if ranked_by is None else ranked_by)
         at = tuple(map(int, np.unravel_index(flat, got.shape)))
-        given = (
-            float(operand[at].real) if operand is not None and operand.shape == got.shape else None
-        )
+        given = None if operand is None or operand.shape != got.shape else float(operand[at].real)
         return Worst(float(measures[at]), case, at, given, float(got[at]), float(truth[at]))
 
     fails = np.count_nonzero(excess > 1) > math.ceil(tolerance.outliers * got.size)

@@ -2,12 +2,11 @@
 
 import platform
 import re
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from lanewise.base.cores import usable_cores
+from lanewise.base.system import read_setting, usable_cores
 from lanewise.bench import peers
 
 
@@ -20,9 +19,7 @@ def version() -> str:
 
 def description() -> dict[str, Any]:
     """What a reader of timings needs to know."""
-    cpuinfo = ""
-    with suppress(OSError):
-        cpuinfo = Path("/proc/cpuinfo").read_text()
+    cpuinfo = read_setting(Path("/proc/cpuinfo"))
     name = re.search(r"^model name\s*: (.+)", cpuinfo, re.MULTILINE)
     megahertz = re.search(r"^cpu MHz\s*: ([0-9.]+)", cpuinfo, re.MULTILINE)
     return {

@@ -18,7 +18,7 @@ from lanewise.graph import NDArray
 
 ACTIVATION_SIZES = (3_840, 49_920, 4_194_304)
 _SOFTMAX_SHAPES = ((1, 1000), (1536, 128), (128, 1024), (8, 32000), (8732, 21), (65536, 2))
-_NARROW_SOFTMAX_SHAPES = ((1, 1000), (128, 1024))
+_OTHER_SOFTMAX_SHAPES = ((1, 1000), (128, 1024))
 _GEMV_SHAPES = ((21, 17), (32, 59), (397, 234), (512, 512), (4096, 4096))
 #: The number of parts and then the shape, for each axis.
 _SPLITS = (
@@ -175,12 +175,8 @@ def softmax(shape: Shape, dtype: str = "float32", axis: int = -1) -> Case:
 
     lowest, scale = int(np.iinfo(dtype).min), _SOFTMAX_SCALE
     x, zero = _uniform(lowest, lowest + 256, shape, dtype), lowest + _SOFTMAX_ZERO_POINT
-    grid = (
-        np.array(scale, "f"),
-        np.array(zero, dtype),
-        np.array(1 / 256, "f"),
-        np.array(lowest, dtype),
-    )
+    of_input = np.array(scale, "f"), np.array(zero, dtype)
+    grid = (*of_input, np.array(1 / 256, "f"), np.array(lowest, dtype))
     return Case(
         lw.softmax,
         x,
@@ -291,7 +287,7 @@ def suite() -> Iterator[tuple[str, str, Callable[[], Case]]]:
     for name, size in itertools.product(other_functions(), ACTIVATION_SIZES[1:2]):
         yield "other functions", f"{name} {size}", partial(activation, name, (size,))
     for dtype in ("float32", "float16", "uint8"):
-        for shape in _SOFTMAX_SHAPES if dtype == "float32" else _NARROW_SOFTMAX_SHAPES:
+        for shape in _SOFTMAX_SHAPES if dtype == "float32" else _OTHER_SOFTMAX_SHAPES:
             yield "softmax", f"{dtype} {shape_name(shape)}", partial(softmax, shape, dtype)
     for m, k in _GEMV_SHAPES:
         yield "gemv", f"{m}x{k}", partial(gemv, m, k)

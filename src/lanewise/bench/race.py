@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from statistics import geometric_mean
 from typing import Any
 
-from lanewise.bench.timing import Timing, geometric_mean, time_in_turns
+from lanewise.bench.timing import Timing, time_in_turns
 
 OURS = "lanewise"
 #: With more spread than this in either time, a lead is not to be relied on.
@@ -133,6 +134,6 @@ def standings(races: Iterable[Race]) -> dict[str, Standing]:
     found = {}
     for group, every in groups.items():
         leads = [lead for lead in every if lead is not None]
-        smallest = min(leads, default=None)
-        found[group] = Standing(geometric_mean(leads), smallest, len(leads), len(every))
+        mean = geometric_mean(leads) if leads else None
+        found[group] = Standing(mean, min(leads, default=None), len(leads), len(every))
     return found

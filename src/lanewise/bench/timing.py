@@ -4,7 +4,7 @@ import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -87,8 +87,3 @@ def _seconds_each(call: Callable[[], object], count: int) -> float:
     for _ in repeat(None, count):
         call()
     return (time.perf_counter() - start) / count
-
-
-def geometric_mean(values: Iterable[float]) -> float | None:
-    values = list(values)
-    return statistics.geometric_mean(values) if values else None

@@ -51,11 +51,11 @@ def detect(
     peaks: Array,
     counts: Array,
     results: tuple[Array, Array, Array],
-    limits: tuple[int, float, float],
+    thresholds: tuple[int, float, float],
 ) -> None:
     """`left` holds the scores that are still in the race, and `peaks` each class's best of them."""
     boxes, classes, found = results
-    most_of_class, overlap_limit, least_score = limits
+    most_of_class, overlap_limit, least_score = thresholds
     for kind in loop(scores.shape[0]):
         for lanes in scores.vectors():
             score = scores[kind, lanes]
@@ -93,6 +93,6 @@ def lower_detect(
         peaks=View.fresh((classes,), F32),
         counts=View.fresh((classes,), I32),
         results=tuple(result.array for result in out),
-        limits=(op.most_of_class, op.overlap_limit, op.least_score),
+        thresholds=(op.most_of_class, op.overlap_limit, op.least_score),
     )
     plan.run(launch, items=1, cycles=scores.size + op.most * boxes)

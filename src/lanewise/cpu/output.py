@@ -75,12 +75,9 @@ class Output(Generic[Memory]):
                 return View.of(np.tile(one_pixel, count)).broadcast_to(shape)
             *outer, across, step = view.strides
             step = across if channels == 1 else step
-            is_even = across == channels * step
-            return (
-                replace(view, shape=shape, strides=(*outer, across * count, step))
-                if is_even
-                else None
-            )
+            if across != channels * step:
+                return None
+            return replace(view, shape=shape, strides=(*outer, across * count, step))
 
         if width % count != 0 or any(view.shape != self.shape for view in self.parts):
             return None

@@ -79,8 +79,7 @@ def _has_kernel(op: Resize, inputs: Tensors, outputs: Tensors) -> bool:
 @CPU.lowers(Resize, when=_has_kernel, takes_epilogue=True, row_windows=lambda op, x: [None])
 def lower_resize(op: Resize, plan: Plan, x: View, *, out: Output[View]) -> None:
     x, is_linear = plan.dense(x, rows_only=True), op.mode == "linear"
-    launch = resize(
-        x=x, y=out, samplings=tuple(s.reduced() for s in op.samplings), is_linear=is_linear
-    )
+    samplings = tuple(s.reduced() for s in op.samplings)
+    launch = resize(x=x, y=out, samplings=samplings, is_linear=is_linear)
     cycles = product(out.shape[:-1]) * (4 + 3 * out.shape[-1] // plan.target.lanes)
     plan.run(launch, items=product(out.shape[:-2]), cycles=cycles)

@@ -1,24 +1,26 @@
-"""The most that this machine can compute and read, as measured on the spot."""
+"""The most that this machine can compute and read, as measured on the spot.
+
+The loops do nothing but arithmetic, or nothing but reading, which no kernel can beat.
+"""
 
 import ctypes
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import accumulate
+from operator import add, or_
 
 import numpy as np
 
-from lanewise.base.cores import usable_cores
 from lanewise.base.memory import aligned_zeros
-from lanewise.cpu.roofline_kernel import (
-    READ_BLOCK_BYTES,
-    multiply_bytes,
-    multiply_floats,
-    operations_per_round,
-    read_memory,
-)
+from lanewise.base.system import usable_cores
+from lanewise.graph import DType
+from lanewise.graph.tensor import F32, I32
+from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
+from lanewise.lang.control import loop
+from lanewise.lang.dots import INT16, Dot, byte_dot
 from lanewise.lang.host import REFERENCE, find_target
 from lanewise.llvm.code import Routine, load
 
@@ -26,13 +28,15 @@ from lanewise.llvm.code import Routine, load
 _READ_SIZES = (16 << 10, 128 << 10, 4 << 20, 64 << 20)
 #: A larger block lies in a cache that the cores share, so the threads divide it among them.
 _PRIVATE_BYTES = 1 << 20
+#: `read_memory` takes sizes that are a multiple of this.
+_READ_BLOCK_BYTES = 512
 #: Many short tries, of which one at least should go undisturbed.
 _TRIES, _ROUNDS, _BYTES_READ = 12, 500_000, 64 << 20
 
 
 @dataclass(frozen=True)
-class Limits:
-    """The roofs of a roofline chart."""
+class Roofs:
+    """The peak rates of a roofline chart."""
 
     #: Float32 operations a second, with a multiply-add as two.
     flops: float
@@ -48,7 +52,7 @@ class Limits:
 
 
 @cache
-def measured_limits(target: str, threads: int) -> Limits | None:
+def measured_roofs(target: str, threads: int) -> Roofs | None:
     """None for the reference target, which generates no code."""
     on = find_target(target)
     if on == REFERENCE:
@@ -66,14 +70,14 @@ def measured_limits(target: str, threads: int) -> Limits | None:
 
     def bandwidth(size: int) -> float:
         share = size if size < _PRIVATE_BYTES else size // threads
-        share -= share % READ_BLOCK_BYTES
+        share -= share % _READ_BLOCK_BYTES
         rounds = _BYTES_READ // size * (4 if size < _PRIVATE_BYTES else 1)
         return _calls_per_second(threads, read, share, share, rounds) * share * rounds
 
     # A smaller block can be read at least as fast as a larger one, whatever noise says.
     sizes = _READ_SIZES[::-1]
     bandwidths = zip(sizes, accumulate(map(bandwidth, sizes), max), strict=True)
-    return Limits(flops, byte_operations, dict(sorted(bandwidths)))
+    return Roofs(flops, byte_operations, dict(sorted(bandwidths)))
 
 
 def _calls_per_second(threads: int, call: Callable[..., int], size: int, *arguments: int) -> float:
@@ -91,3 +95,49 @@ def _calls_per_second(threads: int, call: Callable[..., int], size: int, *argume
     with ThreadPoolExecutor(threads) as pool:
         tries = (list(pool.map(span, addresses)) for _ in range(_TRIES))
         return threads / min(float(np.ptp(spans)) for spans in tries)
+
+
+def operations_per_round(on: Target) -> tuple[int, int]:
+    """Those of `multiply_floats` and of `multiply_bytes`, with a multiply-add as two."""
+    floats = 2 * on.lanes * _sum_count(on)
+    return floats, floats * _best_dot(on).depth
+
+
+def _sum_count(on: Target) -> int:
+    """Enough independent sums to hide the latency, and few enough to stay in registers."""
+    return on.registers * 3 // 4
+
+
+def _best_dot(on: Target) -> Dot:
+    return byte_dot(on) or INT16
+
+
+def multiply_floats(address: Size, rounds: Size) -> None:
+    _accumulate(address, F32, rounds, lambda total, factor: fma(total, factor, factor))
+
+
+def multiply_bytes(address: Size, rounds: Size) -> None:
+    dot = _best_dot(target())
+    _accumulate(address, I32, rounds, lambda total, factor: dot.add(total, total, factor))
+
+
+def _accumulate(address: Size, dtype: DType, rounds: Size, step: Callable[[Vec, Vec], Vec]) -> None:
+    """`address` holds zeros, and takes the result so that the work can't be optimised away."""
+    memory, lanes = Array.at_address(address, dtype, (1024,)), target().lanes
+    factor = memory[Lanes.whole()]
+    sums = [Var(memory[Lanes.whole(lanes * (1 + n))]) for n in range(_sum_count(target()))]
+    for _ in loop(rounds):
+        for total in sums:
+            total.value = step(total.value, factor)
+    memory[Lanes.whole()] = reduce(add, (total.value for total in sums))
+
+
+def read_memory(address: Size, size: Size, rounds: Size) -> None:
+    memory, lanes = Array.at_address(address, I32, (size // 4,)), target().lanes
+    block = _READ_BLOCK_BYTES // 4
+    seen = [Var(splat(0, I32)) for _ in range(8)]
+    for _ in loop(rounds):
+        for start in loop(0, size // 4, block):
+            for n in range(block // lanes):
+                seen[n % len(seen)].value |= memory[Lanes.whole(start + n * lanes)]
+    memory[Lanes.whole()] = reduce(or_, (each.value for each in seen))

@@ -15,15 +15,16 @@ from lanewise.lang.control import either, forever, loop, spans, when
 from lanewise.lang.index import as_index, both, choose, least, most
 from lanewise.lang.isa import isa
 from lanewise.lang.system import finish_streaming
+from lanewise.lang.targets import CACHE_LINE
 from lanewise.ops.split import CopyParts
 
 #: Bytes of a long row in an item of work.
 _BAND = 256 << 10
 #: Bytes of short rows in an item: with the next item's, they stay in the L1 cache.
-_TILE = 8 << 10
+_SHORT_ROWS_BYTES = 8 << 10
 #: A part's length picks the loop that copies it, and this many rows share that choice.
 _FEWEST_ROWS = 16
-_LINE, _PAGE = 64, 4096
+_PAGE = 4096
 _UNROLL = 4
 #: Up to this length, one masked move saves the mispredicted branch on the length.
 _MASKED_BYTES = 32
@@ -49,7 +50,7 @@ def split_rows(
             start, stop = most(first, left), least(last, right)
             with when(both(last - first < _SHORT_RUN, bottom < rows)):
                 # Each part fetches its own next rows, and its share of those of the source.
-                for at in loop(0, (last - first) * height, _LINE):
+                for at in loop(0, (last - first) * height, CACHE_LINE):
                     y.at(bottom).prefetch(at)
                     x.at(bottom).prefetch(first * height + at)
             _copy(
@@ -129,7 +130,7 @@ def lower_split(
     op: CopyParts, plan: Plan, x: View, edges: View, addresses: View, *, out: Output[View]
 ) -> None:
     rows, width = x.shape
-    height = larger(_TILE // width, _FEWEST_ROWS)
+    height = larger(_SHORT_ROWS_BYTES // width, _FEWEST_ROWS)
     plan.run(
         split_rows(x=x, edges=edges, addresses=addresses, height=height, band=_BAND),
         items=ceil_div(rows, height) * ceil_div(width, _BAND),

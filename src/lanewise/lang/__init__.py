@@ -13,14 +13,14 @@ from lanewise.lang.conversions import convert, register_type
 from lanewise.lang.emitter import target
 from lanewise.lang.index import Condition, Index, Size, as_scalar
 from lanewise.lang.lanes import Lanes, Running
-from lanewise.lang.launch import Callee, Launch, Status, Variable, Work, kernel
+from lanewise.lang.launch import Callee, Launch, Status, Work, kernel
 from lanewise.lang.memory import Array, Position
 from lanewise.lang.targets import Target
 from lanewise.lang.vec import Vec, clamp, fma, is_nan, maximum, minimum, select, splat, sqrt
 
 __all__ = [
     "Array", "Callee", "Condition", "Index", "IndexVar", "Lanes", "Launch", "Position",
-    "Running", "Size", "Span", "Status", "Target", "Var", "Variable", "Vec", "Work", "as_scalar",
-    "clamp", "convert", "fma", "is_nan", "kernel", "math", "maximum", "minimum", "register_type",
-    "select", "splat", "sqrt", "target",
+    "Running", "Size", "Span", "Status", "Target", "Var", "Vec", "Work", "as_scalar", "clamp",
+    "convert", "fma", "is_nan", "kernel", "math", "maximum", "minimum", "register_type", "select",
+    "splat", "sqrt", "target",
 ]  # fmt: skip

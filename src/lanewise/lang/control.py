@@ -133,11 +133,6 @@ def finish(result: Size = 0) -> None:
     code().start_block(code().fresh("unreachable"))
 
 
-def barrier() -> None:
-    """Keeps LLVM from moving loads and stores across this point, which can run out of registers."""
-    code().do('call void asm sideeffect "", "~{memory}"()')
-
-
 def materialised(x: Vec) -> Vec:
     """The register `x`, computed here and now.
 

@@ -16,6 +16,7 @@ from lanewise.lang.vec import Vec, fma, select, splat
 
 #: With inputs up to 255, this is the most weight of one sign that a 16-bit sum can take.
 MOST_PAIR_WEIGHT = 128
+#: A lane may pick its inputs out of this many neighbours.
 PICKED_FROM = SECTION
 
 
@@ -82,11 +83,6 @@ def half_sums(inputs: Vec, weights: Vec) -> Vec:
 
 def add_halves(total: Vec, halves: Vec) -> Vec:
     return isa().add_int16_dot(total, halves, splat(1, I16, halves.width))
-
-
-def pick_inputs(neighbours: Vec, picks: Vec) -> Vec:
-    """A register of the bytes at `picks`, out of `PICKED_FROM` neighbours."""
-    return isa().shuffle_bytes(neighbours, picks)
 
 
 def paired_int16(a: Vec, b: Vec) -> list[Vec]:

@@ -17,6 +17,10 @@ from lanewise.lang.emitter import code
 from lanewise.lang.vec import Vec, maximum, minimum, select, splat
 
 
+def _comparison(holds: Callable[..., Condition]) -> Callable[[Index, Size], Condition]:
+    return lambda a, b: _compare(a, b, holds)
+
+
 class Index:
     """A 64-bit integer that is known only at run time."""
 
@@ -72,17 +76,8 @@ class Index:
     def __rmod__(self, other: Size) -> Size:
         return _remainder(other, self)
 
-    def __lt__(self, other: Size) -> Condition:
-        return _compare(self, other, lambda a, b: a < b)
-
-    def __le__(self, other: Size) -> Condition:
-        return _compare(self, other, lambda a, b: a <= b)
-
-    def __gt__(self, other: Size) -> Condition:
-        return _compare(self, other, lambda a, b: a > b)
-
-    def __ge__(self, other: Size) -> Condition:
-        return _compare(self, other, lambda a, b: a >= b)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
 
 #: A plain number is known while tracing, and costs nothing at run time.
@@ -112,7 +107,7 @@ def as_condition(condition: Condition) -> Vec:
 
 def same(a: Size, b: Size) -> Condition:
     """`a == b` at run time. Python's `==` on an index only asks whether it is that object."""
-    return _compare(a, b, lambda x, y: x == y)
+    return _compare(a, b, operator.eq)
 
 
 def both(a: Condition, b: Condition) -> Condition:

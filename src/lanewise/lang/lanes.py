@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lanewise.graph import DType
@@ -11,7 +11,7 @@ from lanewise.lang.control import Var, loop, when
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import code, target
 from lanewise.lang.index import Size, as_scalar, least
-from lanewise.lang.shuffles import across_lanes
+from lanewise.lang.reductions import Combine, across_lanes
 from lanewise.lang.vec import Operand, Vec, lanes_of, select, splat
 
 
@@ -110,11 +110,7 @@ class Running:
     """A reduction in progress, such as a sum or a maximum, with a partial result in each lane."""
 
     def __init__(
-        self,
-        combine: Callable[[Vec, Vec], Vec],
-        start: float,
-        dtype: DType = F32,
-        width: int | None = None,
+        self, combine: Combine, start: float, dtype: DType = F32, width: int | None = None
     ) -> None:
         self._combine = combine
         self._partial = Var(splat(start, dtype, width))

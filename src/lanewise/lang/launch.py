@@ -6,7 +6,7 @@ A kernel is a function whose first parameter is its `Work`. Called with the othe
 | the plan passes | the kernel sees |
 |---|---|
 | a `View` | an `Array` |
-| an open dimension, or `Variable(n)` | an `Index` |
+| an open dimension | an `Index` |
 | another `Launch` | a `Callee` |
 | anything else | the same value, as a constant of the code |
 """
@@ -88,13 +88,6 @@ def fail_if(condition: Condition) -> None:
     """Ends the run with the error that the plan gave this step."""
     with when(condition, rarely=True):
         finish(Status.FAILED.value)
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A number that is passed at run time, so that launches which differ in it share their code."""
-
-    value: Dim
 
 
 @dataclass(frozen=True)
@@ -209,9 +202,7 @@ def specialise(launch: Launch) -> tuple[Specialised, list[Word]]:
         length += sum(3 if isinstance(word, Place) else 1 for word in new)
         return first
 
-    def slot(value: View | Expr | Variable | Launch) -> _SizeAt | _CalleeAt | _ArrayAt:
-        if isinstance(value, Variable):
-            return _SizeAt(append(value.value))
+    def slot(value: View | Expr | Launch) -> _SizeAt | _CalleeAt | _ArrayAt:
         if isinstance(value, Expr):
             if value not in sizes:
                 sizes[value] = _SizeAt(append(value))
@@ -225,7 +216,7 @@ def specialise(launch: Launch) -> tuple[Specialised, list[Word]]:
         at = append(Place(value.buffer, value.offset * value.dtype.itemsize))
         return _ArrayAt(at, value.dtype, shape, strides, value.ring, value.buffer.per_thread)
 
-    arguments = replace_leaves(launch.arguments, (View, Expr, Variable, Launch), slot)
+    arguments = replace_leaves(launch.arguments, (View, Expr, Launch), slot)
     return Specialised(Launch(launch.body, arguments)), table
 
 

@@ -200,9 +200,8 @@ class Array:
 
     def _pointers(self, pointer: str, offsets: Vec) -> tuple[str, str]:
         element = f"[{self.dtype.itemsize} x i8]"
-        return f"<{offsets.width} x ptr>", code().pure(
-            f"getelementptr {element}, ptr {pointer}, {offsets}"
-        )
+        pointers = code().pure(f"getelementptr {element}, ptr {pointer}, {offsets}")
+        return f"<{offsets.width} x ptr>", pointers
 
     def _decode(self, bits: Vec) -> Vec:
         return from_float16_bits(bits) if self.dtype == F16 else convert(bits, self.dtype)

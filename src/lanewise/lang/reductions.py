@@ -1,9 +1,9 @@
-"""Tree reductions and horizontal reductions, of several vectors at once."""
+"""Tree reductions and horizontal reductions."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from lanewise.lang.shuffles import shuffle
+from lanewise.lang.shuffles import part, shuffle
 from lanewise.lang.vec import Vec
 
 Combine: TypeAlias = Callable[[Vec, Vec], Vec]
@@ -15,6 +15,14 @@ def pairwise(combine: Combine, parts: Sequence[Vec]) -> Vec:
         return parts[0]
     half = (len(parts) + 1) // 2
     return combine(pairwise(combine, parts[:half]), pairwise(combine, parts[half:]))
+
+
+def across_lanes(combine: Combine, x: Vec) -> Vec:
+    """Combines a power of two of lanes into a scalar, always in the same order."""
+    while x.width > 1:
+        half = x.width // 2
+        x = combine(part(x, 0, half), part(x, half, half))
+    return x
 
 
 def across_each(combine: Combine, parts: Sequence[Vec]) -> Vec:

@@ -1,4 +1,4 @@
-"""Shuffles: moves between lanes."""
+"""Shuffles: moves between lanes, and vectors that are split or joined."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -77,13 +77,20 @@ def transpose(rows: Sequence[Vec]) -> list[Vec]:
     return result
 
 
-def across_lanes(combine: Callable[[Vec, Vec], Vec], x: Vec) -> Vec:
-    """Combines a power of two of lanes into a scalar, always in the same order."""
-    while x.width > 1:
-        half = x.width // 2
-        x = combine(part(x, 0, half), part(x, half, half))
-    return x
-
-
 def any_lane(mask: Vec) -> Vec:
     return mask if mask.width == 1 else intrinsic(f"vector.reduce.or.{mask.suffix}", BOOL, 1, mask)
+
+
+def interleaved(function: Callable[..., Vec], *operands: Sequence[Vec], at_once: int) -> list[Vec]:
+    """Unroll and jam: as `map`, with up to `at_once` vectors of one width joined into a wider one.
+
+    A CPU can't look far enough ahead to overlap long dependent sequences that follow each other.
+    """
+    count, width = len(operands[0]), operands[0][0].width
+    results: list[Vec] = []
+    while (start := len(results)) < count:
+        while start + at_once > count:
+            at_once //= 2
+        wide = function(*(join(vectors[start : start + at_once]) for vectors in operands))
+        results += [part(wide, at, width) for at in range(0, wide.width, width)]
+    return results

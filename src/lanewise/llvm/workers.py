@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lanewise.base.cores import usable_cores
+from lanewise.base.system import usable_cores
 from lanewise.llvm import compiler
 
 #: A worker takes as long to start as several kernels take to compile.

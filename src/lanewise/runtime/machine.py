@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from lanewise.base.cores import usable_cores
 from lanewise.base.forking import no_fork
 from lanewise.base.limits import Limits
 from lanewise.base.settings import Settings
+from lanewise.base.system import usable_cores
 from lanewise.lang import Target
 from lanewise.lang.host import find_target
 from lanewise.llvm.selfcheck import verified

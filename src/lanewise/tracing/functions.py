@@ -64,9 +64,7 @@ class Nest:
             return [own]
         numbered = tuple(f"{own}_{at}" for at in range(len(self.parts)))
         labels = map(str, self.keys or getattr(self.kind, "_fields", numbered))
-        return [
-            x for part, label in zip(self.parts, labels, strict=True) for x in part.names(label)
-        ]
+        return [x for names in map(Nest.names, self.parts, labels) for x in names]
 
     @property
     def is_single(self) -> bool:
@@ -88,12 +86,10 @@ def _is_container(value: Any) -> bool:
 
 def _contents(value: Any) -> list[Any]:
     """`value`, and every container, key and item within it."""
+    if not _is_container(value):
+        return [value]
     items = [*value, *value.values()] if type(value) is dict else value
-    return (
-        [value, *(x for item in items for x in _contents(item))]
-        if _is_container(value)
-        else [value]
-    )
+    return [value, *(x for item in items for x in _contents(item))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -195,9 +195,8 @@ class Traced:
 
     def transpose(self, *order: Any) -> Traced:
         given = axes_or_all(_listed(order), "the order") if order else None
-        return self._then(spellings.permute, order=given).as_view_of(
-            self, lambda x: x.transpose(given)
-        )
+        result = self._then(spellings.permute, order=given)
+        return result.as_view_of(self, lambda x: x.transpose(given))
 
     def swapaxes(self, first: int, second: int) -> Traced:
         result = self._then(spellings.swap_axes, axes=integers((first, second), "the axes"))
@@ -278,9 +277,8 @@ class Traced:
                 "a traced function can't change an argument in place: write `x = x * 2`, not "
                 "`x *= 2`, and pass `out=x` to the compiled function to have x overwritten"
             )
-        if result.tensor.shape != self.tensor.shape or not np.can_cast(
-            result.dtype, self.dtype, "same_kind"
-        ):
+        fits = np.can_cast(result.dtype, self.dtype, "same_kind")
+        if result.tensor.shape != self.tensor.shape or not fits:
             raise ArgumentError(
                 f"{self} can't become {result} in place: write `a = a + b`, not `a += b`"
             )

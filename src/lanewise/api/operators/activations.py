@@ -73,9 +73,8 @@ def _prelu_patterns(x: tuple[int, ...], alpha: tuple[int, ...], mode: str) -> tu
     if mode == "channel":
         if math.prod(x[2:]) == 1:  # Then the lanes can go along the channels.
             axes[2:] = "#" * len(axes[2:])
-        return " ".join(axes), " ".join(
-            "#" if n == 1 and len(alpha) > 1 else "axis1" for n in alpha
-        )
+        slopes = ("#" if n == 1 and len(alpha) > 1 else "axis1" for n in alpha)
+        return " ".join(axes), " ".join(slopes)
     return " ".join(axes), "#..." if mode == "all" else " ".join(axes[len(x) - len(alpha) :])
 
 

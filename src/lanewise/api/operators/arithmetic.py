@@ -17,6 +17,20 @@ def _computing(op: Op) -> Operator:
 
 
 _add = _computing(arithmetic.add)
+_subtract = _computing(arithmetic.subtract)
+_multiply = _computing(arithmetic.multiply)
+_divide = Operator(partial(compute, op=arithmetic.divide), typing=numbers.for_division)
+_power = _computing(elementary.power)
+_maximum = _computing(arithmetic.maximum)
+_minimum = _computing(arithmetic.minimum)
+_abs = _computing(rounding.absolute)
+_sign = _computing(rounding.sign)
+_square = _computing(elementary.square)
+_sqrt = _computing(elementary.sqrt)
+_sin = _computing(elementary.sin)
+_cos = _computing(elementary.cos)
+_ceil = _computing(rounding.ceil)
+_round = _computing(rounding.round_even)
 
 
 def add(x: Any, y: Any, *, out: Any = None) -> Any:
@@ -28,9 +42,6 @@ def add(x: Any, y: Any, *, out: Any = None) -> Any:
     return _add.run(x, y, out)
 
 
-_subtract = _computing(arithmetic.subtract)
-
-
 def subtract(x: Any, y: Any, *, out: Any = None) -> Any:
     """x − y. Integers wrap around.
 
@@ -38,9 +49,6 @@ def subtract(x: Any, y: Any, *, out: Any = None) -> Any:
     array([-9., -8.], dtype=float32)
     """
     return _subtract.run(x, y, out)
-
-
-_multiply = _computing(arithmetic.multiply)
 
 
 def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
@@ -52,9 +60,6 @@ def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
     return _multiply.run(x, y, out)
 
 
-_divide = Operator(partial(compute, op=arithmetic.divide), typing=numbers.for_division)
-
-
 def divide(x: Any, y: Any, *, out: Any = None) -> Any:
     """x / y. The quotient of integers is a float.
 
@@ -62,9 +67,6 @@ def divide(x: Any, y: Any, *, out: Any = None) -> Any:
     array([0.25, 0.5 ], dtype=float32)
     """
     return _divide.run(x, y, out)
-
-
-_power = _computing(elementary.power)
 
 
 def power(x: Any, y: Any, *, out: Any = None) -> Any:
@@ -76,9 +78,6 @@ def power(x: Any, y: Any, *, out: Any = None) -> Any:
     return _power.run(x, y, out)
 
 
-_maximum = _computing(arithmetic.maximum)
-
-
 def maximum(x: Any, y: Any, *, out: Any = None) -> Any:
     """The larger of x and y, and NaN if either is.
 
@@ -86,9 +85,6 @@ def maximum(x: Any, y: Any, *, out: Any = None) -> Any:
     array([0., 2.], dtype=float32)
     """
     return _maximum.run(x, y, out)
-
-
-_minimum = _computing(arithmetic.minimum)
 
 
 def minimum(x: Any, y: Any, *, out: Any = None) -> Any:
@@ -100,9 +96,6 @@ def minimum(x: Any, y: Any, *, out: Any = None) -> Any:
     return _minimum.run(x, y, out)
 
 
-_abs = _computing(rounding.absolute)
-
-
 def abs(x: Any, *, out: Any = None) -> Any:
     """The magnitude of x.
 
@@ -110,9 +103,6 @@ def abs(x: Any, *, out: Any = None) -> Any:
     array([1., 2.], dtype=float32)
     """
     return _abs.run(x, out)
-
-
-_sign = _computing(rounding.sign)
 
 
 def sign(x: Any, *, out: Any = None) -> Any:
@@ -124,9 +114,6 @@ def sign(x: Any, *, out: Any = None) -> Any:
     return _sign.run(x, out)
 
 
-_square = _computing(elementary.square)
-
-
 def square(x: Any, *, out: Any = None) -> Any:
     """x · x.
 
@@ -134,9 +121,6 @@ def square(x: Any, *, out: Any = None) -> Any:
     array([9., 4.], dtype=float32)
     """
     return _square.run(x, out)
-
-
-_sqrt = _computing(elementary.sqrt)
 
 
 def sqrt(x: Any, *, out: Any = None) -> Any:
@@ -148,9 +132,6 @@ def sqrt(x: Any, *, out: Any = None) -> Any:
     return _sqrt.run(x, out)
 
 
-_sin = _computing(elementary.sin)
-
-
 def sin(x: Any, *, out: Any = None) -> Any:
     """The sine of floats, in radians.
 
@@ -158,9 +139,6 @@ def sin(x: Any, *, out: Any = None) -> Any:
     array([0.    , 0.8415], dtype=float32)
     """
     return _sin.run(x, out)
-
-
-_cos = _computing(elementary.cos)
 
 
 def cos(x: Any, *, out: Any = None) -> Any:
@@ -172,9 +150,6 @@ def cos(x: Any, *, out: Any = None) -> Any:
     return _cos.run(x, out)
 
 
-_ceil = _computing(rounding.ceil)
-
-
 def ceil(x: Any, *, out: Any = None) -> Any:
     """The smallest whole number that is not below x.
 
@@ -182,9 +157,6 @@ def ceil(x: Any, *, out: Any = None) -> Any:
     array([-1.,  2.], dtype=float32)
     """
     return _ceil.run(x, out)
-
-
-_round = _computing(rounding.round_even)
 
 
 def round(x: Any, *, out: Any = None) -> Any:

@@ -40,9 +40,8 @@ class _Sliding:
             ends = None if is_same else pairs(0, "padding", 2)
         else:
             ends = pairs(padding, "padding", 2)
-        return _Sliding(
-            integers(stride, "stride", 2, 1), integers(dilation, "dilation", 2, 1), ends
-        )
+        strides = integers(stride, "stride", 2, 1)
+        return _Sliding(strides, integers(dilation, "dilation", 2, 1), ends)
 
     def windows(self, lengths: Shape, sizes: Shape) -> tuple[Window, ...]:
         plain = [*map(Window, fixed(sizes), self.strides, self.dilations)]
@@ -248,9 +247,8 @@ def avg_pool2d(
 
 def _build_resize(b: Builder, x: Tensor, *, size: Shape, mode: Any, corners: bool) -> Tensor:
     samplings = map(Sampling.align_corners if corners else Sampling.half_pixel, _space(x), size)
-    return b.apply(
-        Resize(tuple(s if mode == "linear" else s.rounded() for s in samplings), mode), x
-    )
+    picks = tuple(s if mode == "linear" else s.rounded() for s in samplings)
+    return b.apply(Resize(picks, mode), x)
 
 
 _resize = operators(_build_resize, _IMAGES)

@@ -17,6 +17,13 @@ from lanewise.tracing.promotion import promoted
 from lanewise.tracing.traced import Traced, as_operand
 
 _reshape = operators(shapes.reshape)
+_transpose = operators(spellings.permute)
+_broadcast_to = operators(
+    shapes.broadcast_to, lambda x, shape: [" ".join("#" if n == 1 else "?" for n in x)]
+)
+_stack = operators(lambda b, *parts, axis: shapes.stack(b, promoted(b, *parts), axis))
+_gather = operators(spellings.take, ("?...",))
+_cast = operators(casts.cast)
 
 
 def reshape(x: Any, shape: int | Sequence[int], *, out: Any = None) -> Any:
@@ -28,9 +35,6 @@ def reshape(x: Any, shape: int | Sequence[int], *, out: Any = None) -> Any:
     return _reshape(shape=integers(shape, "shape", least=-1)).run(x, out)
 
 
-_transpose = operators(spellings.permute)
-
-
 def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Any = None) -> Any:
     """x with its axes in the given order, by default reversed.
 
@@ -38,11 +42,6 @@ def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Any = None) -> 
     [[0, 2], [1, 3]]
     """
     return _transpose(order=axes_or_all(axes, "axes")).run(x, out)
-
-
-_broadcast_to = operators(
-    shapes.broadcast_to, lambda x, shape: [" ".join("#" if n == 1 else "?" for n in x)]
-)
 
 
 def broadcast_to(x: Any, shape: int | Sequence[int], *, out: Any = None) -> Any:
@@ -80,9 +79,6 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     return _concat(axis=integer(axis, "axis")).run(*_parts(arrays), out)
 
 
-_stack = operators(lambda b, *parts, axis: shapes.stack(b, promoted(b, *parts), axis))
-
-
 def stack(arrays: Sequence[Any], axis: int = 0, *, out: Any = None) -> Any:
     """Arrays of one shape, joined along a new axis.
 
@@ -118,9 +114,6 @@ def pad(x: Any, widths: Any, mode: str = "constant", value: Any = 0, *, out: Any
     return _pad(widths=pairs(widths, "widths", x.ndim), mode=mode).run(x, value, out)
 
 
-_gather = operators(spellings.take, ("?...",))
-
-
 def gather(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
     """The slices of x at `indices` along `axis`, as `numpy.take`. One out of range is an error.
 
@@ -131,9 +124,6 @@ def gather(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
         indices = as_array(indices, "indices")
         indices = indices if indices.size else indices.astype(np.int64)
     return _gather(axis=integer(axis, "axis")).run(as_operand(x, "x"), indices, out)
-
-
-_cast = operators(casts.cast)
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.eager import refuse_out
-from lanewise.api.operators.copying import PartsCopy
-from lanewise.api.operators.slicing import cut, views
+from lanewise.api.operators.parts import PartsCopy, native_views, views
 from lanewise.api.preparing import prepares
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import NDArray
@@ -40,7 +39,8 @@ def split_v(
             for part, ends in zip(traced, pairwise(accumulate(counts, initial=0)), strict=True):
                 part.as_view_of(x, itemgetter((*[slice(None)] * axis, slice(*ends))))
         return traced
-    if out is None and copy is False and type(sizes) is list and (parts := cut(x, axis, sizes)):
+    wants_views = out is None and copy is False
+    if wants_views and type(sizes) is list and (parts := native_views(x, axis, sizes)):
         return parts
     x = view_of(x, "x")
     axis, counts = _checked(x.shape, sizes, axis)

@@ -93,7 +93,5 @@ class Job:
     def row(
         self, name: str, digest: str, fields: dict[str, Any], assumed: tuple[str, ...] = ()
     ) -> Row:
-        line = json.dumps(
-            finite({"file": name, **fields, "job": self.fingerprint, "digest": digest})
-        )
-        return Row(name, line.encode() + b"\n", fields.get("error"), assumed)
+        row = finite({"file": name, **fields, "job": self.fingerprint, "digest": digest})
+        return Row(name, json.dumps(row).encode() + b"\n", fields.get("error"), assumed)

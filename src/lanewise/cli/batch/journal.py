@@ -35,14 +35,10 @@ class Journal:
         line = b"\n"
         with self._path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
-                row = _parsed(line)
+                row, is_cut_short = _parsed(line), not line.endswith(b"\n")
                 if row.get("job") == fingerprint and "file" in row:
                     yield str(row["file"]), row.get("digest")
-                elif (
-                    not row
-                    and line[-1:] != b"\n"
-                    and _ROW_START.startswith(line[: len(_ROW_START)])
-                ):
+                elif not row and is_cut_short and _ROW_START.startswith(line[: len(_ROW_START)]):
                     self._stream.truncate(lines.tell() - len(line))
                     return
                 elif line.strip():

@@ -15,7 +15,7 @@ from lanewise.cli.terminal import counted, progress, remark
 
 
 @dataclass
-class Tally:
+class Counts:
     files: int
     #: Those that an earlier run had finished.
     resumed: int = 0
@@ -23,20 +23,20 @@ class Tally:
     failed: int = 0
 
 
-def run_batch(job: Job, sources: Sequence[Path], output: Path | None, dask: str | None) -> Tally:
+def run_batch(job: Job, sources: Sequence[Path], output: Path | None, dask: str | None) -> Counts:
     """Adds a row for each file to `output`, or without one prints it."""
     with ExitStack() as stack:
         worklist = stack.enter_context(closing(Worklist(sources, but=output)))
-        tally = Tally(len(worklist))
-        if not tally.files:
+        counts = Counts(len(worklist))
+        if not counts.files:
             raise ArgumentError(f"{sources[0]} holds no files")
         rows = stack.enter_context(closing(_rows(job, worklist.chunks(), dask)))
         journal = stack.enter_context(closing(Journal(output))) if output else None
         if journal:
             _resume(job, journal, worklist)
-            tally.resumed = tally.files - len(worklist)
+            counts.resumed = counts.files - len(worklist)
 
-        advance = stack.enter_context(progress(tally.files, tally.resumed))
+        advance = stack.enter_context(progress(counts.files, counts.resumed))
         for row in rows:
             advance(row.name)
             if journal:
@@ -44,13 +44,13 @@ def run_batch(job: Job, sources: Sequence[Path], output: Path | None, dask: str 
             else:
                 sys.stdout.write(row.line.decode())
             if row.error:
-                tally.failed += 1
+                counts.failed += 1
                 remark(f"{row.name}: {row.error}")
                 continue
-            tally.done += 1
-            for note in row.assumed if tally.done == 1 else ():
+            counts.done += 1
+            for note in row.assumed if counts.done == 1 else ():
                 remark(f"assumed: {note}")
-    return tally
+    return counts
 
 
 def add_row(job: Job, name: str, digest: str, fields: dict[str, Any], output: Path) -> None:

@@ -112,11 +112,12 @@ def command(
             name = f"{operator} {dtype} {cases.shape_name(case.x.shape)}"
         races = [race_operator(operator, name, case, conditions)]
     elif suite is Suite.START:
-        races = _run(_starts(zoo.models() if pattern else USUAL_MODELS, conditions), pattern)
+        files = zoo.models() if pattern else USUAL_MODELS
+        races = _run(_of_zoo(race_zoo_start, files, conditions), pattern)
+    elif suite is Suite.MODELS:
+        races = _run(_of_zoo(race_zoo_model, zoo.models(), conditions), pattern)
     else:
-        races = _run(
-            _models(conditions) if suite is Suite.MODELS else _operators(conditions), pattern
-        )
+        races = _run(_operators(conditions), pattern)
 
     if as_json:
         show_json(races_json(races, conditions))
@@ -149,14 +150,10 @@ def _race_file(path: Path, files: list[str], shapes: list[str], conditions: Cond
     return race_model(path.name, model, file.content, feeds.arrays, conditions)
 
 
-def _models(conditions: Conditions) -> Entries:
-    entries = map(zoo.entry, zoo.models())
-    return {f"{x.group}/{x.name}": partial(race_zoo_model, x.file, conditions) for x in entries}
-
-
-def _starts(files: Sequence[str], conditions: Conditions) -> Entries:
-    entries = map(zoo.entry, files)
-    return {f"{x.group}/{x.name}": partial(race_zoo_start, x.file, conditions) for x in entries}
+def _of_zoo(
+    race: Callable[[str, Conditions], Race], files: Sequence[str], conditions: Conditions
+) -> Entries:
+    return {f"{x.group}/{x.name}": partial(race, x.file, conditions) for x in map(zoo.entry, files)}
 
 
 def _operators(conditions: Conditions) -> Entries:

@@ -19,9 +19,8 @@ from lanewise.cli.inputs.labels import read_labels
 from lanewise.cli.inputs.preparation import Preparation, normalization_from, size_from
 from lanewise.cli.options import AsJson, ModelPath, Target, Threads
 from lanewise.cli.results.drawing import drawn
-from lanewise.cli.results.findings import Reading
+from lanewise.cli.results.findings import Reading, show_findings
 from lanewise.cli.results.interpretation import interpret
-from lanewise.cli.results.tables import show_findings
 from lanewise.cli.terminal import counted, remark, say, show_json
 from lanewise.graph import NDArray
 
@@ -68,9 +67,8 @@ def command(
     if suffix not in (None, ".npz", ".png", ".jsonl"):
         raise lw.ArgumentError(f"-o is {output}, but must end in .npz, .png or .jsonl")
     check_output(output, [model, labels, *(inputs or ())])
-    preparation = Preparation(
-        normalization_from(value_range, mean, std), size_from(size), bgr, rate
-    )
+    normalization = normalization_from(value_range, mean, std)
+    preparation = Preparation(normalization, size_from(size), bgr, rate)
     reading = Reading(read_labels(labels, encoding) if labels else None, top, threshold)
     # A cluster's workers bring their own threads.
     loaded = one_model_at(model).load(threads=threads or (1 if dask else None), target=target)
@@ -87,9 +85,8 @@ def command(
     outputs = loaded.run(feeds.complete())
     findings = interpret(outputs, feeds, reading)
     if output and suffix == ".jsonl":
-        add_row(
-            job, " ".join(inputs or ()), job.digest(*contents), findings.as_json(outputs), output
-        )
+        name = " ".join(inputs or ())
+        add_row(job, name, job.digest(*contents), findings.as_json(outputs), output)
     elif output:
         with writing(output) as stream:
             if suffix == ".npz":
@@ -120,15 +117,15 @@ def _run_many(
     if not sources:
         raise lw.ArgumentError("--dask needs a folder, or files without an input's name")
     start = time.perf_counter()
-    tally = run_batch(job, sources, output, dask)
+    counts = run_batch(job, sources, output, dask)
     seconds = time.perf_counter() - start
     if as_json and output:
-        show_json({"output": str(output), **asdict(tally), "seconds": seconds})
+        show_json({"output": str(output), **asdict(counts), "seconds": seconds})
     else:
-        earlier = f", {tally.resumed:,} done before" if tally.resumed else ""
-        line = f"{counted(tally.files, 'file')}: {tally.done:,} done, {tally.failed:,} failed"
+        earlier = f", {counts.resumed:,} done before" if counts.resumed else ""
+        line = f"{counted(counts.files, 'file')}: {counts.done:,} done, {counts.failed:,} failed"
         (say if output else remark)(f"{line}{earlier}, in {seconds:.1f} s")
-    if tally.failed == tally.files:
+    if counts.failed == counts.files:
         raise lw.ArgumentError("not one of the files could be used")
 
 

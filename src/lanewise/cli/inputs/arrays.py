@@ -51,8 +51,8 @@ def quantised(values: NDArray, info: TensorInfo) -> NDArray:
         raise lw.ArgumentError(f"it holds NaN, which input {tensor_text(info)} can't")
     quant, limits = info.quant or lw.Quant(1.0), np.iinfo(info.dtype)
     scale, zero_point = _along_axis(quant, len(info.shape))
-    steps = np.clip(np.rint(values / scale) + zero_point, limits.min, limits.max)
-    return np.asarray(steps, info.dtype)
+    levels = np.clip(np.rint(values / scale) + zero_point, limits.min, limits.max)
+    return np.asarray(levels, info.dtype)
 
 
 def _along_axis(quant: lw.Quant, rank: int) -> tuple[NDArray, NDArray]:

@@ -59,10 +59,8 @@ class Labels:
         if last - first == count and has_background:
             return _shifted(names, -first - 1), "the model has no background class"
         if self.by_line and max(self.by_line) == count - 1:
-            return (
-                self.by_line,
-                f"every line of {self.origin} is a class, even a blank or a heading",
-            )
+            assumed = f"every line of {self.origin} is a class, even a blank or a heading"
+            return self.by_line, assumed
         if (first, last) == (0, count - 2) and not has_background:
             return {0: "background"} | _shifted(names, 1), no_background
         raise ArgumentError(
@@ -202,7 +200,7 @@ def _from_lines(lines: Sequence[Line], origin: str) -> Labels:
         plain = _cells(lines[0][1], ",")
     by_line = {number - 1: _unquoted(line) for number, line in lines}
     if plain and _title(plain[0]) in _NAME_TITLES:  # A heading, unless the count needs it.
-        return Labels(origin, dict(enumerate(plain[1:])), by_line)
+        del plain[0]
     return Labels(origin, dict(enumerate(plain)), by_line)
 
 
@@ -279,12 +277,8 @@ def _from_numbered_lines(lines: Sequence[Line]) -> dict[int, str] | None:
     found = [*filter(None, matches)]
     if 2 * len(found) > len(lines) and _are_indices(found):
         return _numbered(
-            (
-                f"line {number}",
-                match and match["number"],
-                _unquoted(match["name"] if match else line),
-            )
-            for (number, line), match in zip(lines, matches, strict=True)
+            (f"line {at}", match and match["number"], _unquoted(match["name"] if match else line))
+            for (at, line), match in zip(lines, matches, strict=True)
         )
     found = [match for _, line in lines if (match := _NUMBER_LAST.fullmatch(line))]
     names = {int(float(match["number"])): _unquoted(match["name"]) for match in found}

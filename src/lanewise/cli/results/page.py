@@ -17,13 +17,13 @@ from lanewise.cli.results.steps import (
     timing_cells,
 )
 from lanewise.cli.terminal import amount, counted, duration, figure, shape_text
-from lanewise.cpu.roofline import Limits
+from lanewise.cpu.roofline import Roofs
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _OTHERS = "#999999"
 _WIDTH, _MARGIN = 1100, 64
-#: The height of a table's row in page.css, and the width of a lane of the graph.
-_ROW, _LANE = 26, 10
+#: The height of a table's row in page.css, and the width of a track of the graph.
+_ROW, _TRACK = 26, 10
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" """
@@ -115,13 +115,13 @@ class _Page:
         )
 
     def roofline(self) -> Markup:
-        limits, floor = self.profile.limits, 380
+        roofs, floor = self.profile.limits, 380
         steps = {at: x for at, x in enumerate(self.profile) if x.gflops and x.bytes}
-        if limits is None or not steps:
+        if roofs is None or not steps:
             return joined([])
         rates = {kind: rate / 1e9 for kind, rate in peaks(self.profile).items()}
         peak = max(rates.values())
-        ridges = [peak * 1e9 / bandwidth for bandwidth in limits.bandwidths.values()]
+        ridges = [peak * 1e9 / bandwidth for bandwidth in roofs.bandwidths.values()]
         intensities = [step.flops / step.bytes for step in steps.values()]
         across, x_ticks = _log_axis([*intensities, *ridges, 3 * max(ridges)], _MARGIN, _WIDTH)
         up, y_ticks = _log_axis([peak, peak / 20, *(x.gflops for x in steps.values())], floor, 10)
@@ -148,13 +148,15 @@ class _Page:
             "Roofline",
             "Each circle is a step, with its time as its area. The roofs are measured on this "
             "machine: multiply-adds, and reading a block of the given size.",
-            _chart("Roofline", floor + 38, grid, _roofs(limits, rates, across, up, floor), dots),
+            _chart(
+                "Roofline", floor + 38, grid, _roof_lines(roofs, rates, across, up, floor), dots
+            ),
         )
 
     def graph(self, sources: Sequence[set[int]]) -> Markup:
-        lanes = _lanes(sources)
-        width = _LANE * (max(lanes.values(), default=0) + 2)
-        x = width - _LANE
+        tracks = _tracks(sources)
+        width = _TRACK * (max(tracks.values(), default=0) + 2)
+        x = width - _TRACK
 
         def y(position: int) -> float:
             return _ROW * (position + 1.5)
@@ -162,12 +164,12 @@ class _Page:
         edges = []
         for reader, read in enumerate(sources):
             for source in sorted(read):
-                aside, bend = -_LANE * lanes.get(source, 0) * (reader > source + 1), _ROW / 2
+                aside, bend = -_TRACK * tracks.get(source, 0) * (reader > source + 1), _ROW / 2
                 route = f"M{x} {y(source)} q{aside} 0 {aside} {bend} V{y(reader) - bend} "
                 edges.append(tag("path", d=f"{route} q0 {bend} {-aside} {bend}", class_="edge"))
-        nodes = [self.mark(at, "circle", cx=x, cy=y(at), r=5) for at in range(len(sources))]
+        marks = [self.mark(at, "circle", cx=x, cy=y(at), r=5) for at in range(len(sources))]
         height = _ROW * (len(sources) + 1)
-        rails = tag("svg", edges, nodes, width=width, height=height, role="img", aria_label="Graph")
+        rails = tag("svg", edges, marks, width=width, height=height, role="img", aria_label="Graph")
         return _section(
             "Fused graph",
             "A line joins a step to those that read its result. A step covers one or more of the "
@@ -193,8 +195,8 @@ class _Page:
         return tag("table", rows)
 
 
-def _roofs(
-    limits: Limits,
+def _roof_lines(
+    roofs: Roofs,
     rates: dict[str, float],
     across: Callable[[float], float],
     up: Callable[[float], float],
@@ -202,14 +204,14 @@ def _roofs(
 ) -> Markup:
     parts = []
     for kind, rate in rates.items():
-        start, level = across(rate * 1e9 / max(limits.bandwidths.values())), up(rate)
+        start, level = across(rate * 1e9 / max(roofs.bandwidths.values())), up(rate)
         parts.append(tag("line", x1=start, x2=_WIDTH, y1=level, y2=level, class_="roof"))
         label = f"{kind}: {figure(rate)}"
         parts.append(tag("text", label, x=start + 4, y=level - 6))
     peak = max(rates.values())
     top = up(peak)
     drawn = 0.0
-    for size, bandwidth in sorted(limits.bandwidths.items(), reverse=True):
+    for size, bandwidth in sorted(roofs.bandwidths.items(), reverse=True):
         if bandwidth < 1.3 * drawn:  # Its label would lie on that of the larger block.
             continue
         drawn = bandwidth
@@ -225,12 +227,12 @@ def _roofs(
     return joined(parts)
 
 
-def _lanes(sources: Sequence[set[int]]) -> dict[int, int]:
-    """For each step that is read past the next one, a lane that is free until its last reader."""
+def _tracks(sources: Sequence[set[int]]) -> dict[int, int]:
+    """For each step that is read past the next one, a track that is free until its last reader."""
     last_reader = {source: reader for reader, read in enumerate(sources) for source in read}
-    lanes: dict[int, int] = {}
+    tracks: dict[int, int] = {}
     for source, reader in sorted(last_reader.items()):
         if reader > source + 1:
-            taken = {lane for other, lane in lanes.items() if last_reader[other] > source}
-            lanes[source] = min(set(range(1, len(taken) + 2)) - taken)
-    return lanes
+            taken = {track for other, track in tracks.items() if last_reader[other] > source}
+            tracks[source] = min(set(range(1, len(taken) + 2)) - taken)
+    return tracks

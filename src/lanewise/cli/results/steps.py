@@ -71,11 +71,11 @@ def share(seconds: float, profile: Profile) -> float:
 
 
 def peaks(profile: Profile) -> dict[str, float]:
-    """The limits of arithmetic that matter to this model, in operations a second."""
-    if (limits := profile.limits) is None:
+    """The roofs of arithmetic that matter to this model, in operations a second."""
+    if (roofs := profile.limits) is None:
         return {}
     has_bytes = any(step.arithmetic == "8-bit" for step in profile)
-    return {"float32": limits.flops} | ({"8-bit": limits.byte_operations} if has_bytes else {})
+    return {"float32": roofs.flops} | ({"8-bit": roofs.byte_operations} if has_bytes else {})
 
 
 def kind_of(step: StepInfo) -> str:
@@ -95,8 +95,8 @@ def step_sources(
 ) -> list[set[int]]:
     """For each step, the earlier ones whose results it reads.
 
-    A program knows only offsets in an arena, so this follows the file's own operators, and passes
-    through those that became no step, as a reshape does.
+    A program knows only offsets in its workspace, so this follows the file's own operators, and
+    passes through those that became no step, as a reshape does.
     """
     covering: dict[str, list[int]] = {}
     for position, step in enumerate(steps):

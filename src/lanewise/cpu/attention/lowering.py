@@ -113,11 +113,5 @@ def _run_single_query(plan: Plan, heads: Heads[View], scale: View) -> None:
     softmax = safe_softmax_rows if heads.zeros is Zeros.IF_HIDDEN else softmax_rows
     guard = _NanAsZero() if heads.zeros is Zeros.IF_NAN else None
     run_rows(plan, softmax, scores, [scores.rank - 1], Output(scores, guard), replaces=True)
-    run_gemv(
-        plan,
-        v.move_axis(-1, -2),
-        scores,
-        None,
-        out,
-        FLOAT32_SKIPPING_ZEROS if heads.skips_zeros else FLOAT32,
-    )
+    dot = FLOAT32_SKIPPING_ZEROS if heads.skips_zeros else FLOAT32
+    run_gemv(plan, v.move_axis(-1, -2), scores, None, out, dot)

@@ -29,14 +29,8 @@ def run_int8_depthwise(
     is_small = math.prod(window.size for window in windows) <= _MOST_PAIRED_TAPS
     in_pairs = is_small and byte_dot(plan.target) == UINT8_IN_PAIRS
     run = _run_in_pairs if in_pairs else _run_interleaved
-    run(
-        plan,
-        plan.dense(x, rows_only=True),
-        zero.broadcast_to((out.shape[0], 1, 1)),
-        filters,
-        out,
-        windows,
-    )
+    x, zero = plan.dense(x, rows_only=True), zero.broadcast_to((out.shape[0], 1, 1))
+    run(plan, x, zero, filters, out, windows)
 
 
 def _run_in_pairs(
@@ -56,9 +50,8 @@ def _run_in_pairs(
     patch = tiles.paired_patch((height, width), windows, pixel_bytes, pixels, target)
 
     is_inside = not any(map(_may_pad, windows)) and down.dilation == 1
-    is_whole = (
-        channels % size == 0 and x.dtype == STORED.inputs and (pixels == 1 or width % pixels == 0)
-    )
+    is_whole = channels % size == 0 and (pixels == 1 or width % pixels == 0)
+    in_place = is_inside and is_whole and x.dtype == STORED.inputs
     whole = replace(patch, columns=round_up(patch.columns, pixels) * joined_pixels)
     launch = convolve_pairs(
         x=x,
@@ -68,9 +61,7 @@ def _run_in_pairs(
         windows=windows,
         tile=tile,
         patch=patch,
-        buffer=None
-        if is_inside and is_whole
-        else patch_buffer(whole, windows, channels, STORED, target),
+        buffer=None if in_place else patch_buffer(whole, windows, channels, STORED, target),
     )
     cycles = out.array.size * (filters[0].size // 2 + 3) // target.lanes
     plan.run(launch, items=product((batch, *patch.grid(height, width))), cycles=cycles)

@@ -1,7 +1,7 @@
 """Depthwise convolution of 8-bit integers.
 
 A dot product sums within a lane, so a channel's inputs have to meet there: rows of the input are
-interleaved, four bytes or two words to a lane. One instruction then does a column of the window.
+interleaved, four bytes or two int16 to a lane. One instruction then does a column of the window.
 Where that leaves a row to spare, the same lanes serve two rows of the output.
 """
 

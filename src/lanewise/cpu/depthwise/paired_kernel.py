@@ -1,6 +1,6 @@
 """Depthwise convolution of 8-bit integers, where a dot product of bytes could saturate.
 
-Words go two to a lane, so the inputs under a few neighbouring windows are taken in pairs. Each
+Two int16 go to a lane, so the inputs under a few neighbouring windows are taken in pairs. Each
 pair is made in registers, and added to the sums of all the windows that cover either half of it.
 """
 
@@ -98,10 +98,8 @@ def convolve_pairs(
         corner = (down.source(top), across.source(left * tile.joined_pixels))
         source = buffer or x.at(image, *(slice(start, None) for start in corner))
         if buffer:
-            sizes, padding = (
-                patch.inputs(windows, rows, columns * tile.joined_pixels),
-                zero.values[image, 0, 0],
-            )
+            sizes = patch.inputs(windows, rows, columns * tile.joined_pixels)
+            padding = zero.values[image, 0, 0]
             gather(buffer, x.at(image), corner, sizes, padding, down.dilation, STORED)
         for block in vectors(channels, width=size):
             filters, whole = weights.at(block.start // size), Lanes.whole(block.start, size)
@@ -122,10 +120,9 @@ def _sums(
     """Adds the pairs to a tile of sums, pixels by vectors, which may lack its last pixels."""
     for pair in pairs:
         if uses := [(sums[pixel], number) for pixel, number in pair.uses if pixel < len(sums)]:
-            for at, words in enumerate(
-                paired_int16(*(inputs[*cell, block] for cell in pair.cells))
-            ):
+            halves = (inputs[*cell, block] for cell in pair.cells)
+            for at, both in enumerate(paired_int16(*halves)):
                 for totals, number in uses:
                     factors = weights[number, Lanes.whole(at * target().lanes)]
-                    totals[at] = materialised(INT16.add(totals[at], words, factors))
+                    totals[at] = materialised(INT16.add(totals[at], both, factors))
     return sums

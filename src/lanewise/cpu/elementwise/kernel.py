@@ -12,9 +12,8 @@ from lanewise.lang import Array, Condition, Lanes, Size, Vec, Work, kernel, targ
 from lanewise.lang.control import loop, spans, when
 from lanewise.lang.gathers import load_cells
 from lanewise.lang.index import as_condition, both, choose, least, same
-from lanewise.lang.interleaving import interleaved
 from lanewise.lang.lanes import unrolled_vectors, vector_groups
-from lanewise.lang.shuffles import lane
+from lanewise.lang.shuffles import interleaved, lane
 from lanewise.lang.system import finish_streaming
 from lanewise.lang.targets import CACHE_LINE
 
@@ -91,9 +90,8 @@ def map_joined_rows(
             operands = [load_tile(array, first, count) for array in arrays]
             results = _results(y, operands)
             flat = rows.at(first).flat(count * columns)
-            for lanes, result in zip(
-                unrolled_vectors(0, count * columns, width), results, strict=True
-            ):
+            group = unrolled_vectors(0, count * columns, width)
+            for lanes, result in zip(group, results, strict=True):
                 flat[lanes] = result
 
 

@@ -132,10 +132,8 @@ def _transposing_launch(x: View, y: Output[View], unrolling: Unrolling) -> tuple
         is_staged = is_transposed and (y.epilogue is not None or _rows_compete(y.array))
         return View.fresh(shape, view.dtype, per_thread=True) if is_staged else None
 
-    stages, unrolling = (
-        tuple(map(stage, (x, *y.operands))),
-        replace(unrolling, unroll=1, aligns=False),
-    )
+    stages = tuple(map(stage, (x, *y.operands)))
+    unrolling = replace(unrolling, unroll=1, aligns=False)
     launch = map_transposing(stages=stages, x=x, y=y, block=(height, width), unrolling=unrolling)
     return launch, product(outer) * ceil_div(rows, height) * ceil_div(columns, width)
 

@@ -99,6 +99,5 @@ def count_up(work: Work, start: Array, step: Array, y: Output[Array]) -> None:
     exact = F64 if start.dtype.kind == "f" else I64
     for lanes in y.array.vectors():
         at = lanes_of(range(lanes.width), exact) + convert(as_scalar(lanes.start), exact)
-        y[lanes] = convert(
-            convert(start[()], exact) + at * convert(step[()], exact), start[()].dtype
-        )
+        value = convert(start[()], exact) + at * convert(step[()], exact)
+        y[lanes] = convert(value, start[()].dtype)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import singledispatch
 
 from lanewise.cpu.elementwise.maps import copy
-from lanewise.cpu.indexing.kernel import IndexedAxis, Lookup, Outside, count_up, gather, scatter
+from lanewise.cpu.indexing.kernel import IndexedAxis, Lookup, count_up, gather, scatter
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.graph import Dim, Op, Shape, View
@@ -27,48 +26,34 @@ from lanewise.ops.indexing import (
 )
 
 
-@singledispatch
 def _lookup(op: Op, x: View, indices: View, shape: Shape) -> Lookup[View]:
     """Where in `x` each element of a result of `shape` is."""
-    raise NotImplementedError
 
+    def along(axis: int, given: View) -> IndexedAxis[View]:
+        return IndexedAxis(given, x.shape[axis], x.strides[axis])
 
-@_lookup.register
-def _(op: Gather, x: View, indices: View, shape: Shape) -> Lookup[View]:
-    axis, batch = op.axis, op.batch_dims
-    picked, between, after = indices.rank - batch, axis - batch, x.rank - axis - 1
-    own = (*x.strides[:axis], *[0] * picked, *x.strides[axis + 1 :])
-    its = (*indices.strides[:batch], *[0] * between, *indices.strides[batch:], *[0] * after)
-    indexed = IndexedAxis(_aligned(indices, its, shape), x.shape[axis], x.strides[axis])
-    return Lookup(_aligned(x, own, shape), (indexed,), _outside(op.wraps))
-
-
-@_lookup.register
-def _(op: GatherND, x: View, indices: View, shape: Shape) -> Lookup[View]:
-    batch, end = op.batch_dims, op.batch_dims + int(indices.shape[-1])
-    own = (*x.strides[:batch], *[0] * (indices.rank - 1 - batch), *x.strides[end:])
-    its = (*indices.strides[:-1], *[0] * (x.rank - end))
-    axes = tuple(
-        IndexedAxis(_aligned(indices.pick(-1, at), its, shape), x.shape[axis], x.strides[axis])
-        for at, axis in enumerate(range(batch, end))
-    )
-    return Lookup(_aligned(x, own, shape), axes, _outside(op.wraps))
-
-
-@_lookup.register
-def _(op: GatherElements, x: View, indices: View, shape: Shape) -> Lookup[View]:
-    own = [0 if axis == op.axis else stride for axis, stride in enumerate(x.strides)]
-    indexed = IndexedAxis(indices, x.shape[op.axis], x.strides[op.axis])
-    return Lookup(_aligned(x, own, shape), (indexed,), _outside(op.wraps))
-
-
-@_lookup.register
-def _(op: DynamicSlice, x: View, indices: View, shape: Shape) -> Lookup[View]:
-    axes = tuple(
-        IndexedAxis(_aligned(indices.pick(0, axis), (), shape), size - count + 1, stride)
-        for axis, (size, count, stride) in enumerate(zip(x.shape, shape, x.strides, strict=True))
-    )
-    return Lookup(replace(x, shape=shape), axes, "clamp" if op.clamps else "fail")
+    if isinstance(op, DynamicSlice):
+        starts = [_aligned(indices.pick(0, axis), (), shape) for axis in range(x.rank)]
+        counts = [size - count + 1 for size, count in zip(x.shape, shape, strict=True)]
+        axes = tuple(map(IndexedAxis, starts, counts, x.strides))
+        return Lookup(replace(x, shape=shape), axes, "clamp" if op.clamps else "fail")
+    if isinstance(op, Gather):
+        axis, batch = op.axis, op.batch_dims
+        picked, between, after = indices.rank - batch, axis - batch, x.rank - axis - 1
+        own = (*x.strides[:axis], *[0] * picked, *x.strides[axis + 1 :])
+        its = (*indices.strides[:batch], *[0] * between, *indices.strides[batch:], *[0] * after)
+        axes = (along(axis, _aligned(indices, its, shape)),)
+    elif isinstance(op, GatherND):
+        batch, end = op.batch_dims, op.batch_dims + int(indices.shape[-1])
+        own = (*x.strides[:batch], *[0] * (indices.rank - 1 - batch), *x.strides[end:])
+        its = (*indices.strides[:-1], *[0] * (x.rank - end))
+        columns = (_aligned(indices.pick(-1, at), its, shape) for at in range(end - batch))
+        axes = tuple(map(along, range(batch, end), columns))
+    else:
+        assert isinstance(op, GatherElements)
+        own = tuple(0 if axis == op.axis else stride for axis, stride in enumerate(x.strides))
+        axes = (along(op.axis, indices),)
+    return Lookup(_aligned(x, own, shape), axes, "wrap" if op.wraps else "fail")
 
 
 @CPU.lowers(Gather, GatherND, GatherElements, DynamicSlice, when=on_numbers, takes_epilogue=True)
@@ -129,10 +114,6 @@ def _scatter(plan: Plan, updates: View, out: View, reader: Op, indices: View, ho
 
 def _complaint(x: View) -> str:
     return f"an index is out of range for the shape {x.shape}"
-
-
-def _outside(wraps: bool) -> Outside:
-    return "wrap" if wraps else "fail"
 
 
 def _aligned(view: View, strides: Sequence[Dim], shape: Shape) -> View:

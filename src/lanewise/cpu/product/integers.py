@@ -1,6 +1,5 @@
 """Lowers 8-bit convolutions and matrix products to layers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from lanewise.cpu.product.floats import repeat_channels, run_matrices
 from lanewise.cpu.product.int8.lowering import ONE_PIXEL, Windows
 from lanewise.cpu.product.int8.packing import less_zero_point
 from lanewise.cpu.product.layer import Layer
-from lanewise.graph import NDArray, Tensor, View
+from lanewise.graph import NDArray, View
 from lanewise.graph.backend import Tensors, always
 from lanewise.graph.dims import is_fixed, product
 from lanewise.graph.tensor import I32
@@ -54,12 +53,13 @@ def lower_integer_matmul(
 
 
 def has_integer_kernel(op: IntegerConv, inputs: Tensors, outputs: Tensors) -> bool:
-    x, filters = inputs[:2]
+    x, filters, _, their_zero = inputs
     if len(op.windows) > 2 or not is_fixed(x.shape[-1:]):
         return False
     reach = product(window.extent + window.stride for window in op.windows) * x.shape[-1]
     has_few_steps = filters.shape[-1] == 1 or op.groups <= _MOST_GROUPS
-    return _are_constant_weights(inputs) and has_few_steps and reach <= _LARGEST_WINDOW
+    are_constant = filters.data is not None and their_zero.data is not None and filters.size != 0
+    return are_constant and has_few_steps and reach <= _LARGEST_WINDOW
 
 
 @CPU.lowers(IntegerConv, when=has_integer_kernel, takes_epilogue=True)
@@ -89,11 +89,6 @@ def lower_integer_conv(
         run_convolution(plan, channels, zero, own, out.with_parts(parts), windows)
 
 
-def _are_constant_weights(inputs: Sequence[Tensor]) -> bool:
-    _, weights, _, zero_point = inputs
-    return weights.data is not None and zero_point.data is not None and weights.size != 0
-
-
 def _weights(weights: View, zero_point: View) -> NDArray:
     values, zero = weights.data, zero_point.data
     assert values is not None
@@ -118,12 +113,8 @@ def _without_unread_pixels(x: View, out: Output[View], windows: Windows) -> tupl
     """Turns the stride of an unpadded window of one pixel into a stride of the view."""
     changed = list(windows)
     for at, (axis, window) in enumerate(zip((-3, -2), windows, strict=True)):
-        if (
-            window.size == 1
-            and window.before == 0
-            and is_fixed([window.after])
-            and window.after <= 0
-        ):
+        is_unpadded = window.before == 0 and is_fixed([window.after]) and window.after <= 0
+        if window.size == 1 and is_unpadded:
             x, changed[at] = x.slice(axis, 0, out.shape[axis], window.stride), Window(1)
     return x, (changed[0], changed[1])
 

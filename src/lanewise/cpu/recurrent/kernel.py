@@ -71,9 +71,8 @@ class TimeStep:
         self, x: Array, weights: Array | IntegerWeights, units: Size
     ) -> Iterator[tuple[Size, Lanes, list[Vec]]]:
         """Loops over vectors of units and rows of `x`, with the row's product for each gate."""
-        for rows, lanes, sums in gate_products(
-            x, weights, self.tile, partial(self._vectors, units)
-        ):
+        own = partial(self._vectors, units)
+        for rows, lanes, sums in gate_products(x, weights, self.tile, own):
             yield from ((row, lanes, gates) for row, gates in _one_by_one(rows, sums))
 
     def _vectors(self, units: Size) -> Iterator[Lanes]:
@@ -193,9 +192,8 @@ class LSTMCell:
             else:
                 step.spare[row, unmasked(lanes)] = output
         if self.projection is not None:
-            for row, lanes, (x,) in step.products(
-                step.spare, self.projection, step.sequence.shape[1]
-            ):
+            outputs = step.sequence.shape[1]
+            for row, lanes, (x,) in step.products(step.spare, self.projection, outputs):
                 output = x if self.projection_bias is None else x + self.projection_bias[lanes]
                 step.output(row, lanes, _limited(output, self.projection_clip))
 
@@ -229,9 +227,8 @@ def recur(
                     planes[plane, row, unmasked(lanes)] = state.at(rows)[row, lanes]
             for done in loop(steps):
                 at = steps - 1 - done if reverse else done
-                cell.advance(
-                    TimeStep(projected.at(at, rows), sequence.at(at, rows), planes, done, tile)
-                )
+                step = TimeStep(projected.at(at, rows), sequence.at(at, rows), planes, done, tile)
+                cell.advance(step)
             for state, final in zip(last, (steps % 2, 2), strict=False):
                 for row, lanes in _vectors_of(state.at(rows)):
                     state.at(rows)[row, lanes] = planes[final, row, unmasked(lanes)]
@@ -260,11 +257,7 @@ def _rows_of(item: Size, batch: Size, memory: Array) -> Iterator[slice]:
     if isinstance(batch, int):
         yield from itertools.starmap(slice, block_range(item, batch, size))
     else:
-        yield (
-            slice(item, item + 1)
-            if size == 1
-            else slice(item * size, least((item + 1) * size, batch))
-        )
+        yield slice(item * size, item + 1 if size == 1 else least((item + 1) * size, batch))
 
 
 def _vectors_of(state: Array) -> Iterator[tuple[Size, Lanes]]:

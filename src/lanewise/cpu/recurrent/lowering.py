@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from functools import singledispatch
 
 import numpy as np
 
@@ -63,27 +62,20 @@ def lower_recurrent(
     ).lower(plan)
 
 
-@singledispatch
 def _cell(op: Recurrent, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
     """The operator's `step` for the kernel, given the weights as (gates, units, output size)."""
-    raise NotImplementedError
-
-
-@_cell.register
-def _(op: RNN, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
-    return PlainCell(packed_gates(weights, lanes), _curve(op, op.activation))
-
-
-@_cell.register
-def _(op: GRU, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
-    parts = [weights] if op.resets_product else [weights[:2], weights[2:]]
-    packed = tuple(packed_gates(part, lanes) for part in parts)
-    curves = _curve(op, op.gate), _curve(op, op.candidate)
-    return GRUCell(packed, extra.get("recurrent_bias"), *curves)
-
-
-@_cell.register
-def _(op: LSTM, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
+    if isinstance(op, RNN):
+        return PlainCell(packed_gates(weights, lanes), _curve(op, op.activation))
+    if isinstance(op, GRU):
+        parts = [weights] if op.resets_product else [weights[:2], weights[2:]]
+        packed = tuple(packed_gates(part, lanes) for part in parts)
+        curves = _curve(op, op.gate), _curve(op, op.candidate)
+        return GRUCell(packed, extra.get("recurrent_bias"), *curves)
+    if isinstance(op, IntegerLSTM):
+        tables = sigmoid_table(), tanh_table(3), tanh_table(op.arithmetic.cell_bits)
+        views = (View.of(table.astype(I32)) for table in tables)
+        return IntegerCell(packed_gates(weights, lanes), op.arithmetic, *views)
+    assert isinstance(op, LSTM)
     projection, scales = (extra[x].data if x in extra else None for x in ("projection", "scales"))
     return LSTMCell(
         weights=packed_gates(weights, lanes)
@@ -102,13 +94,6 @@ def _(op: LSTM, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell
     )
 
 
-@_cell.register
-def _(op: IntegerLSTM, weights: NDArray, extra: Mapping[str, View], lanes: int) -> Cell:
-    tables = sigmoid_table(), tanh_table(3), tanh_table(op.arithmetic.cell_bits)
-    views = (View.of(table.astype(I32)) for table in tables)
-    return IntegerCell(packed_gates(weights, lanes), op.arithmetic, *views)
-
-
 def _curve(op: Recurrent, activation: Activation) -> Curve:
     return Curve(activation.name, activation.alpha, activation.beta, op.gate_clip)
 
@@ -125,14 +110,13 @@ def packed_integer_gates(weights: NDArray, scales: NDArray, lanes: int) -> Integ
     gates, units, depth = weights.shape
     scales = scales.reshape(gates, units, 1).astype(F32)
     with np.errstate(all="ignore"):
-        steps = np.where(weights == 0, 0, np.rint(weights / scales))
-    if not (depth in _INTEGER_DEPTHS and (abs(steps) <= 255).all()):
+        levels = np.where(weights == 0, 0, np.rint(weights / scales))
+    if not (depth in _INTEGER_DEPTHS and (abs(levels) <= 255).all()):
         return packed_gates(weights, lanes)
-    heaviest = max(int(abs(steps).sum(-1).max()), 1)
+    heaviest = max(int(abs(levels).sum(-1).max()), 1)
     full_scale = min(np.iinfo(I16).max, 1 << (np.iinfo(I32).max // heaviest).bit_length() - 1)
-    whole = in_fewest_bytes(
-        np.pad(steps.astype(I16), [(0, 0), (0, -units % lanes), (0, depth % 2)])
-    )
+    padding = [(0, 0), (0, -units % lanes), (0, depth % 2)]
+    whole = in_fewest_bytes(np.pad(levels.astype(I16), padding))
     pairs = whole.reshape(gates, -1, lanes, ceil_div(depth, 2), 2).transpose(1, 3, 0, 2, 4)
     values = View.of(pairs.reshape(*pairs.shape[:3], -1))
     return IntegerWeights(values, packed_gates(scales, lanes).pick(1, 0), depth, full_scale)

@@ -51,10 +51,8 @@ def lower_arg_extreme(op: ArgExtreme, plan: Plan, x: View, *, out: Output[View])
     y, lanes = out.array, plan.target.lanes
     body, items = kernels.find_in_rows, y.size
     if not _lanes_go_along(x, y, plan.target):
-        body, items = (
-            kernels.find_in_columns,
-            product(y.shape[:-1]) * ceil_div(y.shape[-1], lanes),
-        )
+        body = kernels.find_in_columns
+        items = product(y.shape[:-1]) * ceil_div(y.shape[-1], lanes)
     reducer = kernels.Reducer(op.kind, register_type(x.dtype), identity(op.kind, x.dtype))
     launch = body(x=x, y=y, reducer=replace(reducer, nan_wins=op.nan_wins), last=op.last)
     plan.run(launch, items=items, cycles=3 * x.size // lanes)

@@ -11,7 +11,7 @@ from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.rowwise.normalization import l2_norm_rows, layer_norm_rows, rms_norm_rows
 from lanewise.cpu.rowwise.rows import UNROLL, Layout, Rows
-from lanewise.cpu.rowwise.softmax import InSteps, log_softmax_rows, softmax_rows
+from lanewise.cpu.rowwise.softmax import AsByte, log_softmax_rows, softmax_rows
 from lanewise.graph import Dim, View
 from lanewise.graph.backend import always
 from lanewise.graph.dims import ceil_div, larger, product
@@ -37,8 +37,8 @@ def lower_softmax(op: Softmax, plan: Plan, x: View, *, out: Output[View]) -> Non
 def lower_quantized_softmax(
     op: QuantizedSoftmax, plan: Plan, q: View, scale: View, *, out: Output[View]
 ) -> None:
-    steps = Output(out.array, InSteps(out.dtype))
-    run_rows(plan, partial(softmax_rows, scale=scale), q, [op.axis], steps, replaces=True)
+    as_bytes = Output(out.array, AsByte(out.dtype))
+    run_rows(plan, partial(softmax_rows, scale=scale), q, [op.axis], as_bytes, replaces=True)
 
 
 @CPU.lowers(Normalize, takes_epilogue=True)

@@ -21,10 +21,9 @@ from lanewise.graph.tensor import F32, F64
 from lanewise.lang import Array, Lanes, Running, Size, Vec, Work, convert, maximum, target
 from lanewise.lang.control import loop, spans
 from lanewise.lang.index import choose, least, most
-from lanewise.lang.interleaving import interleaved
 from lanewise.lang.lanes import unrolled_vectors, vector_groups, vectors
 from lanewise.lang.reductions import Combine, across_each, pairwise
-from lanewise.lang.shuffles import join, lane, shuffle
+from lanewise.lang.shuffles import interleaved, join, lane, shuffle
 from lanewise.lang.targets import CACHE_LINE
 
 #: Vectors of a row in one turn of a loop. A row of no more than this stays in registers.

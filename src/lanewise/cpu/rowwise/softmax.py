@@ -52,7 +52,7 @@ def log_softmax_rows(work: Work, rows: Rows[Array]) -> None:
 
 
 @dataclass(frozen=True)
-class InSteps:
+class AsByte:
     """The epilogue that makes a byte of a probability."""
 
     dtype: DType

@@ -66,9 +66,8 @@ def _padded_across(
     plan: Plan, x: View, windows: tuple[Window, ...]
 ) -> tuple[View, tuple[Window, ...]]:
     *others, last = windows
-    padded = View.fresh(
-        (*x.shape[:-2], last.before + x.shape[-2] + last.after, x.shape[-1]), x.dtype
-    )
+    width = last.before + x.shape[-2] + last.after
+    padded = View.fresh((*x.shape[:-2], width, x.shape[-1]), x.dtype)
     widths = (*[(0, 0)] * (x.rank - 2), (last.before, last.after), (0, 0))
     lower_movement(Pad(widths), plan, x, out=Output(padded))
     return padded, (*others, replace(last, before=0, after=0))
@@ -141,8 +140,8 @@ def _in_fewest_bytes(weights: NDArray, target: Target) -> NDArray:
     if weights.dtype != F32 or not target.converts_float16 or weights.nbytes <= target.l1_bytes:
         return weights
     with np.errstate(over="ignore"):
-        is_narrow = all((x.astype(F16) == x).all() for x in (weights[..., :1], weights))
-        return weights.astype(F16) if is_narrow else weights
+        are_halves = all((x.astype(F16) == x).all() for x in (weights[..., :1], weights))
+        return weights.astype(F16) if are_halves else weights
 
 
 def _takes_runs(x: View, weights: View, window: Window) -> bool:
@@ -155,9 +154,8 @@ def _takes_runs(x: View, weights: View, window: Window) -> bool:
 def _passes(plan: Plan, strips: int, blocks: int, block_bytes: int, is_constant: bool) -> Passes:
     target = plan.target
     is_short = strips <= _FEW_STRIPS and not plan.works_by_rows
-    look_ahead = (
-        is_short and is_constant and strips > 1 and blocks * block_bytes > target.l1_bytes // 8
-    )
+    is_large = blocks * block_bytes > target.l1_bytes // 8
+    look_ahead = is_short and is_constant and strips > 1 and is_large
     if is_short and (look_ahead or strips < 8):
         return Passes(1, are_items=strips < 8, look_ahead=look_ahead)
     most = max(target.l2_bytes // 4 // max(block_bytes, 1), 1)

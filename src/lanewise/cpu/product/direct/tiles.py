@@ -1,5 +1,6 @@
 """How a product is cut into register tiles: pure rules, apart from the kernels that follow them."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -48,9 +49,8 @@ class Product:
                 loads = (rows + width) / PIPES
                 step = max(arithmetic, loads, LATENCY, width * weight_cycles)
                 step += costs.float_load * loads
-                together = (
-                    tile.split if self.is_joined(tile, target) and rows % tile.split == 0 else 1
-                )
+                is_joined = self.is_joined(tile, target) and rows % tile.split == 0
+                together = tile.split if is_joined else 1
                 finishing = self._finishing(width * together, tile.split, costs)
                 finish = costs.float_tile + rows / together * finishing
                 total += row_times * times * (steps * step + finish)
@@ -59,9 +59,8 @@ class Product:
     def _finishing(self, vectors: int, split: int, costs: Costs) -> float:
         """Cycles to add up the partial sums in `vectors`, and store the results."""
         additions = sum(ceil_div(vectors, 2 << level) for level in range(split.bit_length() - 1))
-        return float(
-            costs.lane_sum * additions + ceil_div(vectors, split) * (1 + self.epilogue / 2)
-        )
+        stores = ceil_div(vectors, split) * (1 + self.epilogue / 2)
+        return float(costs.lane_sum * additions + stores)
 
 
 def _pieces(length: int, size: int) -> list[tuple[int, int]]:
@@ -72,13 +71,10 @@ def _pieces(length: int, size: int) -> list[tuple[int, int]]:
 def _tiles(target: Target, splits: tuple[int, ...], dot: Dot) -> Iterator[Tile]:
     # Besides accumulators and weights, the broadcast inputs and a product that is yet to be added.
     spare = target.input_registers + (not dot.is_fused(target))
-    for split in splits:
-        for vectors in range(1, 9):
-            most_rows = (target.registers - spare - vectors) // vectors
-            if split <= target.lanes:
-                yield from (
-                    Tile(n, vectors, split) for n in range(1, min(most_rows, _MOST_ROWS) + 1)
-                )
+    for split, vectors in itertools.product(splits, range(1, 9)):
+        most_rows = min((target.registers - spare - vectors) // vectors, _MOST_ROWS)
+        if split <= target.lanes:
+            yield from (Tile(n, vectors, split) for n in range(1, most_rows + 1))
 
 
 @lru_cache(maxsize=1024)

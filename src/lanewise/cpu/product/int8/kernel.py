@@ -19,8 +19,9 @@ from lanewise.graph.tensor import I32, U8
 from lanewise.lang import Array, IndexVar, Lanes, Size, Span, Var, Vec, Work, kernel, target
 from lanewise.lang.control import loop, materialised, when
 from lanewise.lang.conversions import convert
-from lanewise.lang.dots import PICKED_FROM, add_halves, half_sums, pick_inputs
+from lanewise.lang.dots import PICKED_FROM, add_halves, half_sums
 from lanewise.lang.index import as_index, least
+from lanewise.lang.isa import isa
 from lanewise.lang.lanes import unrolled_vectors
 from lanewise.lang.launch import unravel
 from lanewise.lang.targets import CACHE_LINE
@@ -146,11 +147,9 @@ def _factors(
     if not steps.scheme.picks:
         own = Lanes.whole(offset, dot.depth)
         return (x[pixel, own].bits_as(I32).spread(lanes) for pixel in pixels), weights
-    picks, own = (
-        record[Lanes.whole(record.shape[0] - width, width)],
-        Lanes.whole(offset, PICKED_FROM),
-    )
-    return (pick_inputs(x[pixel, own], picks).bits_as(I32) for pixel in pixels), weights
+    picks = record[Lanes.whole(record.shape[0] - width, width)]
+    own = Lanes.whole(offset, PICKED_FROM)
+    return (isa().shuffle_bytes(x[pixel, own], picks).bits_as(I32) for pixel in pixels), weights
 
 
 def _blocks(part: Work, channels: Size, size: int) -> Iterator[tuple[Size, Lanes]]:

@@ -50,9 +50,8 @@ class Int8Direct:
         if windows != ONE_PIXEL or x.dtype != dot.inputs or not is_whole:
             buffer = patch_buffer(patch, windows, inputs, dot, target)
             taps = np.arange(runs.shape[1] // down.size) * across.dilation
-            starts = (
-                np.add.outer(np.arange(down.size) * int(buffer.shape[1]), taps).ravel() * inputs
-            )
+            rows = np.arange(down.size) * int(buffer.shape[1])
+            starts = np.add.outer(rows, taps).ravel() * inputs
 
         steps = DepthStepList.of(runs, starts, scheme, tile.vectors, target.lanes)
         blocks, count = steps.plain
@@ -115,9 +114,8 @@ def _quickest_scheme(
         every = ceil_div(runs.size, max(_SAMPLE, columns * number * length))
         sample = runs[np.arange(outputs) // columns % every == 0]
         most = 2 * count if scheme.dot == UINT8_IN_PAIRS else math.inf
-        steps = DepthStepList.of(
-            sample, np.zeros(number, int), scheme, tile.vectors, target.lanes, most
-        )
+        starts = np.zeros(number, int)
+        steps = DepthStepList.of(sample, starts, scheme, tile.vectors, target.lanes, most)
         if (needed := cycles(len(steps.blocks) / steps.plain[0])) < least:
             best, least = (scheme, tile), needed
     assert best is not None

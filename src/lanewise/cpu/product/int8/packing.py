@@ -63,9 +63,9 @@ def fitting_part(weights: NDArray, dot: Dot, together: int = 1) -> NDArray:
 
 @dataclass(frozen=True)
 class DepthStepList:
-    """DepthSteps in no order: for each, its block of output channels, its offset, and its weights.
+    """Steps in no order: for each, its block of output channels, its offset, and its weights.
 
-    DepthSteps whose weights are all zero are left out. A weight too large for the dot product, as a
+    Those whose weights are all zero are left out. A weight too large for the dot product, as a
     zero point can make it, is spread over several steps that read the same inputs.
     """
 
@@ -146,11 +146,8 @@ def _by_step(rows: NDArray, depth: int) -> NDArray:
     """(block, lane, step and depth) as (block and step, lane and depth)."""
     # Each lane's values move as one element, which makes the transpose quick.
     lanes = np.ascontiguousarray(rows).view(f"u{depth * rows.itemsize}")
-    return (
-        np.ascontiguousarray(lanes.swapaxes(1, 2))
-        .view(rows.dtype)
-        .reshape(-1, rows.shape[1] * depth)
-    )
+    by_step = np.ascontiguousarray(lanes.swapaxes(1, 2))
+    return by_step.view(rows.dtype).reshape(-1, rows.shape[1] * depth)
 
 
 def _in_whole_groups(

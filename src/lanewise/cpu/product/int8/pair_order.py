@@ -26,9 +26,8 @@ def with_safe_pairs(weights: NDArray, length: int) -> tuple[NDArray, NDArray, ND
     ordered, picks = [], []
     for part in (by_vector[..., :whole], by_vector[..., whole:]):
         if part.size:
-            terms = np.array(part, order="C").reshape(
-                len(part), -1, min(part.shape[-1], PICKED_FROM)
-            )
+            size = min(part.shape[-1], PICKED_FROM)
+            terms = np.array(part, order="C").reshape(len(part), -1, size)
             picks.append(_reorder(terms).reshape(part.shape[1:]))
             ordered.append(terms.reshape(part.shape))
     # The last neighbours start early, so that they end with the run.

@@ -49,11 +49,11 @@ class LowBitWeights(Generic[Memory]):
             for at in loop(length):
                 fields = [self.fields[panel, group, at, lanes] for lanes in columns]
                 for field in range(in_word):
-                    steps = [self._field(word, field) for word in fields]
+                    levels = [self._field(word, field) for word in fields]
                     if self.has_exact_offsets:
-                        row = list(map(fma, steps, scales, offsets))
+                        row = list(map(fma, levels, scales, offsets))
                     else:
-                        row = [(q - z) * s for q, z, s in zip(steps, zeros, scales, strict=True)]
+                        row = [(q - z) * s for q, z, s in zip(levels, zeros, scales, strict=True)]
                     yield (group * length + at) * in_word + field, row
 
     def _field(self, word: Vec, number: int) -> Vec:

@@ -78,6 +78,5 @@ def guard_stage(
         grid=patch_grid(axes, layer.out.shape),
         tile=tile,
     )
-    return launch, product([axis.reach for axis in axes]) * (
-        len(shares[0]) // plan.target.lanes + 2
-    )
+    a_pixel = len(shares[0]) // plan.target.lanes + 2
+    return launch, product([axis.reach for axis in axes]) * a_pixel

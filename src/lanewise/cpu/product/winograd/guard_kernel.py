@@ -20,8 +20,7 @@ from lanewise.lang import Array, Running, Size, Span, Vec, Work, kernel, maximum
 from lanewise.lang.control import loop, when
 from lanewise.lang.index import both, least, most
 from lanewise.lang.launch import unravel
-from lanewise.lang.reductions import across_each
-from lanewise.lang.shuffles import across_lanes
+from lanewise.lang.reductions import across_each, across_lanes
 
 #: How far the values that make errors may exceed the terms of a patch's weakest pixel. At this
 #: ratio an error is about 1e-4 of its output's terms. Trained layers are mostly under 20.

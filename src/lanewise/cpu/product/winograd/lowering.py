@@ -57,11 +57,8 @@ class Winograd:
 
 def minimal_filtering(layer: Layer, target: Cpu) -> Winograd | None:
     is_batch = layer.x.rank == len(layer.windows) + 2
-    if (
-        not is_batch
-        or not may_suit(layer.windows, *layer.weights.shape[-2:])
-        or layer.filters is None
-    ):
+    suits = is_batch and may_suit(layer.windows, *layer.weights.shape[-2:])
+    if not suits or layer.filters is None:
         return None
     layer, filters = _as_images(layer)
     dot = INT16 if layer.zero else FLOAT32
@@ -156,9 +153,8 @@ def _in_parts(filters: NDArray, axes: Axes) -> NDArray:
     """With the windows that the axes transform, and their parts before the depth."""
     cuts = [(axis.parts, axis.filter.taps) for axis in axes]
     missing = [(0, -axis.window.size % axis.filter.taps) for axis in axes]
-    cut = np.pad(filters, [*missing, (0, 0), (0, 0)]).reshape(
-        *cuts[0], *cuts[1], *filters.shape[2:]
-    )
+    full = np.pad(filters, [*missing, (0, 0), (0, 0)])
+    cut = full.reshape(*cuts[0], *cuts[1], *filters.shape[2:])
     return cut.transpose(1, 3, 0, 2, 4, 5).reshape(cuts[0][1], cuts[1][1], -1, filters.shape[3])
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lanewise.base.cores import usable_cores
+from lanewise.base.system import usable_cores
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,16 @@
-"""Copies the parts of an array into arrays of their own, in one native pass."""
+"""The parts of an array along an axis: as views, or as copies made in one native pass."""
 
 import ctypes
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.backends import compile
 from lanewise.api.compiled import default_machine, graph_of
-from lanewise.api.operators.slicing import views
 from lanewise.api.outputs import check_count, checked_out
 from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.graph import NDArray, Tensor
@@ -19,6 +19,7 @@ from lanewise.graph.tensor import I64, U8
 from lanewise.lang.host import REFERENCE
 from lanewise.ops.split import CopyParts
 from lanewise.runtime.cpython.objects import ARRAY
+from lanewise.runtime.cpython.slicing import slicing_builtin
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stages import NativeStage
 
@@ -169,3 +170,16 @@ def _stage(machine: Machine) -> NativeStage | None:
     inputs = [x, Tensor((parts + 1,), I64), Tensor((parts,), I64)]
     graph = graph_of(lambda b, *operands: b.apply(CopyParts(), *operands), inputs)
     return compile(graph, machine).whole
+
+
+def native_views(x: Any, axis: Any, sizes: Sequence[Any]) -> list[NDArray] | None:
+    """The views, if native code finds the arguments plain and right."""
+    if type(x) is not np.ndarray or not x.itemsize or default_machine().target is REFERENCE:
+        return None
+    return slicing_builtin()(x, tuple(sizes), axis)
+
+
+def views(x: NDArray, axis: int, sizes: Sequence[int]) -> list[NDArray]:
+    """For an axis from 0 up, and sizes that add up."""
+    whole, edges = (slice(None),) * axis, pairwise(accumulate(sizes, initial=0))
+    return native_views(x, axis, sizes) or [x[*whole, start:stop] for start, stop in edges]
