@@ -133,7 +133,7 @@ def test_the_interpreter_plans_once(work):
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], X)
         interpreter.invoke()
         assert_array_equal(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), -X)
-    assert work == ["plan"]
+    assert work == ["parse", "plan"]
 
 
 @pytest.mark.parametrize("seed", [0, 7])

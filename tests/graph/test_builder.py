@@ -62,7 +62,7 @@ def test_a_graph_keeps_only_what_its_outputs_and_states_need():
     b, x, before = Builder(), Tensor((3,), F32), Tensor((3,), F32)
     b.apply(multiply, x, x)
     b.origin = ("layer 1",)
-    state = State(before, b.apply(add, before, x), np.zeros(3, F32))
+    state = State(before, b.apply(add, before, x), np.zeros(3, F32), "sum")
     graph = b.finish([x], [b.apply(relu, x)], [state])
     assert names(graph.nodes) == ["add", "relu"]
     assert b.producer(state.after).origin == ("layer 1",)

@@ -51,7 +51,7 @@ class Counting(Source):
         unused = trips if self._native else non_zero(b, trips)
         field, _ = repeat(b, trip, [field, unused], limit=trips)
         befores = [Tensor((size,), F32) for size in (1, FIELD.size)]
-        states = [State(x, b.apply(add, x, 1), np.zeros(x.shape, F32)) for x in befores]
+        states = [State(x, b.apply(add, x, 1), np.zeros(x.shape, F32), x.shape) for x in befores]
         return b.finish(inputs, [*(state.after for state in states), field], states)
 
     def stored(self):

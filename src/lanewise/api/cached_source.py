@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lanewise.api.originals import Original
@@ -13,7 +14,7 @@ from lanewise.formats.custom import may_use_user_operators
 from lanewise.formats.detection import read_model
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.graph import Graph, Source, Tensor, TensorInfo
-from lanewise.graph.source import Compile, Run
+from lanewise.graph.source import Compile, GeneralPath
 from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.plans import PlanCache, entry_name, fetch, store
 
@@ -34,17 +35,21 @@ class CachedSource(Source):
     """External data is taken from `external`, or else from beside `path`."""
 
     def __init__(
-        self, data: bytes, path: Path | None, external: Mapping[str, bytes] | None, fallback: bool
+        self,
+        data: bytes,
+        path: Path | None,
+        external: Mapping[str, bytes] | None,
+        fallback: bool,
+        subgraph: int,
     ) -> None:
-        self._disk, self._fallback = DiskCache("models"), fallback
+        self._disk = DiskCache("models")
+        self._read = partial(read_model, fallback=fallback, subgraph=subgraph)
         self._file = Original(data, path)
         self._parsed: Source | None = None
-        name = entry_name("outline", self._file.digest, fallback)
+        name = entry_name("outline", self._file.digest, fallback, subgraph)
         outline = self._known_outline(name, path, external)
         if outline is None:
-            self._parsed = source = read_model(
-                data, path=path, external=external, fallback=fallback
-            )
+            self._parsed = source = self._read(data, path=path, external=external)
             digests = self._keep_external(source.stored()[1], path)
             outline = _Outline(
                 source.format, source.inputs, source.outputs, source.steering, digests
@@ -54,22 +59,23 @@ class CachedSource(Source):
             self.release_files()
         self.format, self.steering = outline.format, outline.steering
         self.inputs, self.outputs = outline.inputs, outline.outputs
-        self._identity = (self._file.digest, outline.external, fallback)
+        self._identity = (self._file.digest, outline.external, fallback, subgraph)
 
     def plans(self) -> PlanCache:
+        identity = self._identity, [x.shape for x in self.inputs]  # A copy may leave more open.
         # A custom operator may be registered after the model has been loaded.
-        return PlanCache(self._identity, lambda: may_cache(self.stored()[0]))
+        return PlanCache(identity, lambda: may_cache(self.stored()[0]))
 
     def parsed(self) -> Source:
         if (source := self._parsed) is None:
             data, external = self.stored()
-            self._parsed = source = read_model(data, external=external, fallback=self._fallback)
+            self._parsed = source = self._read(data, external=external)
         return source
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
         return self.parsed().graph(inputs, outputs)
 
-    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> GeneralPath:
         return self.parsed().stepwise(outputs, compile)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
@@ -111,8 +117,9 @@ def source_of(
     external: Mapping[str, bytes] | None = None,
     *,
     fallback: bool = True,
+    subgraph: int = 0,
     cache: bool,
 ) -> Source:
     if not (cache and may_cache(data)):
-        return read_model(data, path=path, external=external, fallback=fallback)
-    return CachedSource(data, path, external, fallback)
+        return read_model(data, path=path, external=external, fallback=fallback, subgraph=subgraph)
+    return CachedSource(data, path, external, fallback, subgraph)

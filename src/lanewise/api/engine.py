@@ -52,7 +52,8 @@ class Engine:
         self._plans = plans
         self._unranked = [at for at, info in enumerate(source.inputs) if info.any_rank]
         self.machine = machine
-        #: It takes the inputs. A `Choice` and the states follow, if there is any of either.
+        #: It takes the inputs. If there is a `Choice` or a state, the `Choice` follows, and then
+        #: the states' keys and arrays.
         self.specialiser = Specialiser(_KEPT_EXECUTABLES)
         self._stepwise: Recent[Stepwise] = Recent(_KEPT_EXECUTABLES)
         #: What was wanted of the model when not even exact shapes gave a graph.
@@ -99,6 +100,8 @@ class Engine:
         form: tuple[object, ...] = (np.ndarray,) * len(shapes)
         if (choice := Choice.of(wanted, steering)) or found[0].initial_states:
             form += (choice,)
+        if found[0].initial_states:
+            form += (found[0].state_keys,)
         self.specialiser.admit(found[0], Form(form))
         return found
 
@@ -131,7 +134,7 @@ class Engine:
         self, key: tuple[object, ...], wanted: Wanted, build: Callable[[], Executable | None]
     ) -> Executable | None:
         executable = self._plans.get(key, self.machine, build) if self._plans else build()
-        if executable and not executable.initial_states:
+        if executable:
             executable.otherwise = self._step_by_step(wanted)
         return executable
 

@@ -19,18 +19,21 @@ from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
 from lanewise.base.settings import Settings
 from lanewise.graph import NDArray, Source, TensorInfo
+from lanewise.graph.source import StateValues
 from lanewise.lang.host import find_target
 from lanewise.runtime.cpython.calls import dense
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.specialiser import Found
+from lanewise.runtime.states import state_arrays
 from lanewise.runtime.steps import StepInfo
+from lanewise.runtime.stepwise import Stepwise
 
 if TYPE_CHECKING:
     from lanewise.api.profiling import Profile
 
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 
 
 class Model:
@@ -54,7 +57,9 @@ class Model:
         self._forget_runs()
 
     def _forget_runs(self) -> None:
-        self._states: list[NDArray] = []
+        self._values: StateValues = {}
+        #: The keys and then the arrays of those that the last executable used.
+        self._states: tuple[Any, ...] = ()
         self._turns = Turns()
 
     @property
@@ -142,7 +147,11 @@ class Model:
 
         >>> lw.load("mnist.onnx").compile(outputs=["ReLU32_Output_0"])
         """
-        self._executable(shapes, outputs)
+        executable, _ = self._executable(shapes, outputs)
+        if shapes and executable and executable.whole:  # Refuses sizes past a limit.
+            ordered = map(tuple, in_order(shapes, self._source.inputs))
+            states = (x.shape for x in executable.initial_states.values())
+            executable.whole.linked.bound([*ordered, *states])
 
     def steps(
         self,
@@ -174,7 +183,9 @@ class Model:
         arrays = checked_inputs(in_order(inputs, self._source.inputs), self._source.inputs)
         with self._own_limits():
             executable, _ = self._find(arrays, _checked_names(outputs))
-            steps = executable.profile([*arrays, *_fresh_states(executable)], repeats)
+            steps = executable.profile(
+                [*arrays, *state_arrays({}, executable.initial_states)], repeats
+            )
         return Profile(steps, self.target, self.threads)
 
     def reset(self) -> None:
@@ -187,7 +198,7 @@ class Model:
         True
         """
         with self._turns.lock:
-            self._states = []
+            self._values, self._states = {}, ()
 
     def clone(self) -> Model:
         """Another model over the same weights and code, whose state starts afresh.
@@ -219,7 +230,7 @@ class Model:
         with no_fork(), self._own_limits():
             data, external = self._source.stored()
         with self._turns.lock:
-            states = copy.deepcopy(self._states)
+            states = copy.deepcopy(self._values)
         settings = asdict(self.settings)
         stored = {
             "version": PICKLE_VERSION,
@@ -282,11 +293,19 @@ class Model:
     def _run_anew(self, arrays: Sequence[NDArray], wanted: Wanted) -> Any:
         executable, sizes = self._find(arrays, wanted)
         initial = executable.initial_states
-        with self._turns.lock if initial else contextlib.nullcontext():
-            if [x.shape for x in self._states] != [x.shape for x in initial]:
-                self._states = _fresh_states(executable)
-            results = executable.run([*arrays, *self._states], sizes)
+        # Only a run shows whether a .tflite model without a graph has states.
+        has_states = initial or (type(executable) is Stepwise and self.format == "tflite")
+        with self._turns.lock if has_states else contextlib.nullcontext():
+            states = state_arrays(self._values, initial)
+            self._states = (executable.state_keys, *states) if states else ()
+            results = executable.run([*arrays, *states], sizes, self._values)
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def with_states(model: Model, values: StateValues) -> Model:
+    """Has a model that has not run yet keep its states in `values`, which others may share."""
+    model._values = values
+    return model
 
 
 def compiled_model(source: Source, chosen: Settings) -> Model:
@@ -317,12 +336,9 @@ def restore(stored: Mapping[str, Any]) -> Model:
             stored["file"], external=stored["external"], cache=stored.get("cache", True)
         )
         model = compiled_model(source, kept)
-    model._states = [np.array(state, state.dtype.str, order="C") for state in stored["states"]]
-    return model
-
-
-def _fresh_states(executable: Executable) -> list[NDArray]:
-    return [np.array(x, x.dtype.str, order="C") for x in executable.initial_states]
+    states = stored["states"]
+    keyed = states.items() if stored["version"] > 1 else enumerate(states)
+    return with_states(model, {key: np.array(x, x.dtype.str, order="C") for key, x in keyed})
 
 
 def _checked_names(names: Any) -> Wanted:

@@ -20,7 +20,6 @@ from lanewise.compat.litert_subgraph import InterpreterError, Shared, Subgraph
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.validation import validate
 from lanewise.graph import NDArray
-from lanewise.runtime.machine import Machine
 
 __all__ = [
     "Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner",
@@ -85,14 +84,9 @@ class Interpreter:
             raise ArgumentError("experimental_delegates must be empty: lanewise has no delegates")
         self._file = _open(model_path, model_content)
         self._compresses_zero_points = experimental_compress_quantization_zero_points
-        machine = Machine.of(
-            settings.current().overridden(**checked_settings(num_threads, None, None))
-        )
-        shared = Shared()
-        self._subgraphs = [
-            Subgraph(self._file, index, machine, shared, experimental_preserve_all_tensors)
-            for index in range(len(self._file.model.subgraphs))
-        ]
+        chosen = settings.current().overridden(**checked_settings(num_threads, None, None))
+        shared = Shared(self._file, chosen, experimental_preserve_all_tensors)
+        self._subgraphs = [Subgraph(shared, at) for at in range(len(self._file.model.subgraphs))]
         self._main = self._subgraphs[0]
         #: The arrays from `tensor` that are still alive.
         self._views: list[weakref.ref[NDArray]] = []

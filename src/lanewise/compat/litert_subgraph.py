@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import operator
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise.api.cached_source import may_cache
-from lanewise.api.engine import Engine
+from lanewise.api.cached_source import source_of
+from lanewise.api.model import Model, with_states
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, Error, ModelError, OutOfMemoryError
+from lanewise.base.errors import ArgumentError, Error, needing_memory
 from lanewise.base.recent import Recent
+from lanewise.base.settings import Settings
 from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.reader import TfliteSource
 from lanewise.formats.tflite.tensors import value_of
-from lanewise.formats.tflite.validation import require_supported
-from lanewise.formats.tflite.variables import Key
-from lanewise.graph import NDArray, OpenSizeError, Tensor
+from lanewise.formats.tflite.variables import zeros_like
+from lanewise.graph import NDArray, OpenSizeError, Source, Tensor
 from lanewise.graph.dims import is_fixed
-from lanewise.runtime.executable import Executable
-from lanewise.runtime.machine import Machine
-from lanewise.runtime.plans import PlanCache
+from lanewise.graph.source import StateValues
+from lanewise.runtime.states import state_arrays
 
 #: Inner tensors that a program reads become outputs of later runs, up to this many. One that reads
 #: more is taken to want them all, and gets them from a second run.
@@ -41,58 +37,52 @@ class InterpreterError(Error, RuntimeError):
     """Raised where LiteRT raises a `RuntimeError`."""
 
 
-def _not_ready(*arrays: NDArray) -> None:
-    raise InterpreterError(
-        "Invoke called on model that is not ready: call allocate_tensors() first"
-    )
-
-
 @dataclass
 class Shared:
     """What the signatures of one interpreter have in common."""
 
-    variables: dict[Key, NDArray] = field(default_factory=dict)
+    file: File
+    settings: Settings
+    preserves_all: bool
+    states: StateValues = field(default_factory=dict)
     #: The subgraphs that a CALL_ONCE has run.
-    initialisers: set[int] = field(default_factory=set)
+    initialised: set[int] = field(default_factory=set)
 
 
 class Subgraph:
-    def __init__(
-        self,
-        file: File,
-        index: int,
-        machine: Machine,
-        shared: Shared,
-        preserves_all: bool,
-    ) -> None:
+    def __init__(self, shared: Shared, index: int) -> None:
+        self._shared, self._index, self._states, file = shared, index, shared.states, shared.file
         self.tables = file.model.subgraphs[index]
-        self._file, self._index, self._machine = file, index, machine
-        self._variables, self._initialised = shared.variables, shared.initialisers
         # Without a second signature, nothing can assign a variable before its initialiser does.
-        signatures = {0, *(signature.subgraph_index for signature in file.model.signature_defs)}
-        self._initialisers = file.initialisers(index) if len(signatures) > 1 else []
-        self._preserves_all = preserves_all
+        self._initialisers = file.initialisers(index) if len(file.entry_points) > 1 else []
         self._input_at = {tensor: at for at, tensor in enumerate(self.tables.inputs)}
+        outputs = enumerate(self.tables.outputs)
+        self._output_at = {tensor: at for at, tensor in outputs if tensor not in self._input_at}
         self._shapes = [self.tables.tensors[tensor].shape for tensor in self.tables.inputs]
-        self._source: TfliteSource | None = None
+        self._source: Source | None = None
+        self._reader: TfliteSource | None = None
         self._inner_shapes: Recent[dict[int, Any]] = Recent(256)
         self._watched: list[int] = []
-        self._initial: dict[Key, NDArray] = {}
+        self._state_count, self._can_replay = 0, True
         # A run's inputs stay as they were until the next, so each has a spare to be written.
         self._inputs: list[NDArray] = []
         self._spares: list[NDArray] = []
-        self._unready()
+        self._deallocate()
 
-    def _unready(self) -> None:
-        self._run: Callable[..., Any] = _not_ready
-        self._states: list[NDArray] = []
-        self._copied_states: list[NDArray] = []
-        self._result_at: dict[int, int] = {}
+    def _deallocate(self) -> None:
+        self._is_allocated = False
         self._last_inputs: Sequence[NDArray] = ()
-        self._last_states: list[bytes] = []
-        self._results: Sequence[NDArray] = ()
-        #: The values of other tensors than inputs and results, until the next run.
-        self._others: dict[int, NDArray] = {}
+        #: The states as the last run found them, unless they were too large to copy.
+        self._last_states: list[bytes] | None = []
+        self._outputs: Sequence[NDArray] = ()
+        #: The values of other tensors than inputs and outputs, until the next run.
+        self._inner: dict[int, NDArray] = {}
+
+    @property  # A `cached_property` would slow down every attribute of the object.
+    def _parsed(self) -> TfliteSource:
+        with limits.applied(self._shared.settings.limits):
+            self._reader = self._reader or TfliteSource(self._shared.file, self._index)
+        return self._reader
 
     def checked(self, index: int) -> int:
         if not 0 <= operator.index(index) < len(self.tables.tensors):
@@ -114,154 +104,120 @@ class Subgraph:
             )
         if shape != self._shapes[self._input_at[index]]:
             self._shapes[self._input_at[index]] = shape
-            self._unready()
+            self._deallocate()
 
     def allocate(self) -> None:
-        if self._run is not _not_ready:
+        if self._is_allocated:
             return
         try:
-            with self._limited():
-                source = self._opened_source()
-            typed = [(shape, x.dtype) for shape, x in zip(self._shapes, source.inputs, strict=True)]
-            if [(x.shape, x.dtype) for x in self._inputs] != typed:
-                self._inputs, self._spares = ([np.zeros(*x) for x in typed] for _ in range(2))
-            if source.steering:
-                self._run = self._run_steered
-            else:
-                self._bind()
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the tensors can't be allocated: {error}") from None
+            with needing_memory("for the tensors"), limits.applied(self._shared.settings.limits):
+                self._open_model()
+                pairs = list(zip(self._model.inputs, self._shapes, strict=True))
+                self._model.compile({x.name: shape for x, shape in pairs})
+                typed = [(shape, x.dtype) for x, shape in pairs]
+                if [(x.shape, x.dtype) for x in self._inputs] != typed:
+                    self._inputs, self._spares = ([np.zeros(*x) for x in typed] for _ in range(2))
         except ValueError as error:
             raise InterpreterError(str(error)) from None
+        self._is_allocated = True
         self.reset_variables()
 
-    def _opened_source(self) -> TfliteSource:
+    def _open_model(self) -> None:
         """A dimension stays open once it has been resized, so that later sizes compile nothing."""
-        if self._source is None:
-            require_supported(self._file, self._index)
-        source = self._source or TfliteSource(self._file, self._index)
-
-        def opened(old: Sequence[Any], new: tuple[int, ...]) -> tuple[int | None, ...]:
-            if len(old) != len(new):
-                return new
-            return tuple(a if a == b else None for a, b in zip(old, new, strict=True))
-
+        source = self._source or source_of(self._shared.file.data, subgraph=self._index, cache=True)
         pairs = zip(source.inputs, self._shapes, strict=True)
-        inputs = tuple(replace(x, shape=opened(x.shape, shape)) for x, shape in pairs)
+        inputs = tuple(replace(x, shape=_opened(x.shape, shape)) for x, shape in pairs)
         if self._source is None or inputs != source.inputs:
-            self._source = source = copy.copy(source)
+            source = copy.copy(source)
             source.inputs = inputs
-            self._engine = Engine(source, self._machine, _plans_of(source))
-        return source
+            self._model = with_states(Model(source, self._shared.settings), self._states)
+            self._source = source
 
-    def _find(
-        self, tensors: Sequence[int], inputs: Sequence[NDArray]
-    ) -> tuple[Executable, dict[str, int]]:
-        assert self._source
-        wanted = tuple(self._source.names[index] for index in tensors)
-        steering = [inputs[at] for at in self._source.steering]
-        with self._limited():
-            return self._engine.find(tuple(self._shapes), wanted, steering)
+    def invoke(self) -> None:
+        if not self._is_allocated:
+            raise InterpreterError(
+                "Invoke called on model that is not ready: call allocate_tensors() first"
+            )
+        if self._initialisers:
+            self._initialise()
+        if self._states:
+            if len(self._states) != self._state_count:  # They are only ever added to.
+                self._state_count, size = (
+                    len(self._states),
+                    sum(x.nbytes for x in self._states.values()),
+                )
+                self._can_replay = size <= _MOST_STATE_BYTES or self._shared.preserves_all
+            self._last_states = (
+                [*map(np.ndarray.tobytes, self._states.values())] if self._can_replay else None
+            )
+        inputs, inner = (*self._inputs,), {}
+        try:
+            if self._watched:
+                inner = self._run(self._model, inputs, [*self.tables.outputs, *self._watched])
+                outputs = [inner[index] for index in self.tables.outputs]
+            elif (outputs := self._model._attempt(inputs)) is None:
+                outputs = self._model(*inputs)
+        except ValueError as error:
+            raise InterpreterError(str(error)) from None
+        self._outputs = (outputs,) if isinstance(outputs, np.ndarray) else outputs
+        self._last_inputs, self._inner = inputs, inner
 
-    def _limited(self) -> AbstractContextManager[None]:
-        """The limits are those with which the interpreter was made."""
-        return limits.applied(self._machine.limits)
-
-    def _execute(
-        self, executable: Executable, sizes: dict[str, int], *arrays: NDArray
-    ) -> Sequence[NDArray]:
-        if executable.whole and (results := executable.whole.attempt(arrays, None)) is not None:
-            return (results,) if type(results) is np.ndarray else results
-        with self._limited():
-            return executable.run(arrays, sizes)
-
-    def _bind(self) -> None:
-        """Chooses the code for the next run."""
-        assert self._source
-        tensors = [*self.tables.outputs, *self._watched]
-        executable, sizes = self._find(tensors, self._inputs)
-        self._initial = dict(zip(self._source.state_keys, executable.initial_states, strict=True))
-        self._states = [self._variable(*item) for item in self._initial.items()]
-        is_small = sum(state.nbytes for state in self._states) <= _MOST_STATE_BYTES
-        self._copied_states = self._states if is_small or self._preserves_all else []
-        self._result_at = {index: at for at, index in enumerate(tensors)}
-        if whole := executable.whole:
-            whole.linked.results([*self._inputs, *self._states])  # Refuses sizes past a limit.
-        self._run = partial(self._execute, executable, sizes)
-
-    def _variable(self, key: Key, initial: NDArray) -> NDArray:
-        held = self._variables.setdefault(key, np.array(initial, initial.dtype.str, order="C"))
-        if (held.shape, held.dtype) != (initial.shape, initial.dtype):
-            raise ModelError(f"variable {key[1]!r} has two shapes or types")
-        return held
+    def _run(
+        self, model: Model, inputs: Sequence[NDArray], wanted: list[int]
+    ) -> dict[int, NDArray]:
+        names = (self._reader or self._parsed).names
+        feeds = {names[index]: x for index, x in zip(self.tables.inputs, inputs, strict=True)}
+        results = model.run(feeds, [names[index] for index in wanted])
+        return {index: results[names[index]] for index in wanted}
 
     def _initialise(self) -> None:
         """An initialiser runs at the first call that asks for it, and overwrites what is there."""
-        assert self._source
         for index in self._initialisers:
-            if index not in self._initialised:
-                with self._limited():
-                    values = self._source.initialised_by(index)
-                for key, value in values.items():
-                    self._variable(key, value)[...] = value
-                self._initialised.add(index)
+            if index not in self._shared.initialised:
+                with limits.applied(self._shared.settings.limits):
+                    values = self._parsed.initialised_by(index)
+                for array, value in zip(
+                    state_arrays(self._states, values), values.values(), strict=True
+                ):
+                    array[...] = value
+                self._shared.initialised.add(index)
         self._initialisers = []
-
-    def _run_steered(self, *arrays: NDArray) -> Any:
-        """For a model whose code depends on the values of inputs, such as an axis."""
-        self._bind()
-        run, self._run = self._run, self._run_steered
-        return run(*self._inputs, *self._states)
-
-    def invoke(self) -> None:
-        if self._initialisers and self._run is not _not_ready:
-            self._initialise()
-        inputs = (*self._inputs,)
-        if self._copied_states:
-            self._last_states = [state.tobytes() for state in self._copied_states]
-        try:
-            results = self._run(*inputs, *self._states)
-        except ValueError as error:
-            raise InterpreterError(str(error)) from None
-        self._results = results
-        self._last_inputs, self._others = inputs, {}
 
     def reset_variables(self) -> None:
         """As in LiteRT, this leaves resource variables alone."""
-        for key, initial in self._initial.items():
-            subgraph, index = key
-            tensors = self._file.model.subgraphs[subgraph].tensors if type(subgraph) is int else ()
-            if tensors and tensors[int(index)].is_variable:
-                self._variables[key][...] = initial
+        file = self._shared.file
+        for subgraph in file.reached_from(self._index) if self._states else ():
+            for index, stored in enumerate(file.model.subgraphs[subgraph].tensors):
+                if stored.is_variable and (subgraph, index) in self._states:
+                    self._states[subgraph, index][...] = zeros_like(stored)
 
     def set(self, index: int, value: Any) -> None:
         at = self._input_at.get(index)
-        if at is None or self._run is _not_ready:
+        if at is None or not self._is_allocated:
             target = self.value(index)
             if not target.flags.writeable:
                 raise ArgumentError(f"Cannot set tensor: tensor {index} is a constant")
             target[...] = self._fitting(np.asarray(value), target, index)
             return
-        like = self._inputs[at]
-        if type(value) is not np.ndarray or value.dtype != like.dtype or value.shape != like.shape:
-            value = self._fitting(np.asarray(value), like, index)
-        self._writable_input(at)[...] = value
+        target = self._inputs[at]
+        if (
+            type(value) is not np.ndarray
+            or value.dtype is not target.dtype
+            or value.shape != target.shape
+        ):
+            value = self._fitting(np.asarray(value), target, index)
+        if self._last_inputs and target is self._last_inputs[at]:
+            self._inputs[at], self._spares[at] = self._spares[at], target
+        self._inputs[at][...] = value
 
     def live(self, index: int) -> NDArray:
         """The tensor's own array, to be written as well as read."""
         at = self._input_at.get(index)
-        if at is None or self._run is _not_ready:
+        if at is None or not self._is_allocated:
             return self.value(index)
-        array, writable = self._inputs[at], self._writable_input(at)
-        if writable is not array:
-            writable[...] = array
-        return writable
-
-    def _writable_input(self, at: int) -> NDArray:
-        inputs = self._inputs
-        if self._last_inputs and inputs[at] is self._last_inputs[at]:
-            inputs[at], self._spares[at] = self._spares[at], inputs[at]
-        return inputs[at]
+        if self._last_inputs and self._inputs[at] is self._last_inputs[at]:
+            self.set(index, self._inputs[at])
+        return self._inputs[at]
 
     def _fitting(self, value: NDArray, like: NDArray, index: int) -> NDArray:
         name = self.tables.tensors[index].name
@@ -279,26 +235,25 @@ class Subgraph:
 
     def value(self, index: int) -> NDArray:
         """The tensor's own array."""
-        at = self._result_at.get(index)
-        if at is not None and at < len(self._results) and index not in self._input_at:
-            return self._results[at]
+        if self._outputs and (at := self._output_at.get(index)) is not None:
+            return self._outputs[at]
         stored = self.tables.tensors[self.checked(index)]
         if stored.type not in schema.DTYPES:
             raise ArgumentError(f"tensor {index}, {stored.name!r}, does not hold numbers")
-        raw = None if index in self._input_at else self._file.buffer(stored.buffer)
+        raw = None if index in self._input_at else self._shared.file.buffer(stored.buffer)
         if raw is not None and not stored.is_variable:
             return value_of(stored, raw)
-        if self._run is _not_ready:
+        if not self._is_allocated:
             raise ArgumentError("Tensor data is null. Run allocate_tensors() first")
         if index in self._input_at:
             return self._inputs[self._input_at[index]]
-        if stored.is_variable and (self._index, index) in self._variables:
-            return self._variables[self._index, index]
-        if self._results and index not in self._others and index in self._computed():
+        if stored.is_variable:
+            return self._states.setdefault((self._index, index), zeros_like(stored))
+        if self._outputs and index not in self._inner and index in self._computed():
             self._compute(index)
-        if index not in self._others:
-            self._others[index] = np.zeros(self.shape(index), schema.DTYPES[stored.type])
-        return self._others[index]
+        if index not in self._inner:
+            self._inner[index] = np.zeros(self.shape(index), schema.DTYPES[stored.type])
+        return self._inner[index]
 
     def _computed(self) -> list[int]:
         made = (index for each in self.tables.operators for index in each.outputs)
@@ -306,51 +261,42 @@ class Subgraph:
 
     def _compute(self, index: int) -> None:
         """Runs the last run again, for tensors that it did not keep."""
-        if len(self._last_states) != len(self._states):
+        if self._last_states is None:
             raise ArgumentError(
                 f"tensor {index} was not kept, and the model's state is too large to go back: "
                 "pass experimental_preserve_all_tensors=True"
             )
-        watches = len(self._watched) < _MOST_WATCHED and not self._preserves_all
-        known = [*self.tables.outputs, *self._watched]
-        tensors = [*known, index] if watches else self._computed()
-        executable, sizes = self._find(tensors, self._last_inputs)
-        pairs = zip(self._last_states, self._states, strict=True)
-        states = [np.frombuffer(raw, x.dtype).reshape(x.shape).copy() for raw, x in pairs]
-        results = self._execute(executable, sizes, *self._last_inputs, *states)
-        self._others = dict(zip(tensors, results, strict=True)) | self._others
-        if watches and self._run != self._run_steered:
+        pairs = zip(self._states.items(), self._last_states, strict=False)  # Some may be newer.
+        states = {k: np.frombuffer(raw, x.dtype).reshape(x.shape).copy() for (k, x), raw in pairs}
+        watches = len(self._watched) < _MOST_WATCHED and not self._shared.preserves_all
+        wanted = [*self.tables.outputs, *self._watched, index] if watches else self._computed()
+        model = with_states(self._model.clone(), states)
+        self._inner = self._run(model, self._last_inputs, wanted) | self._inner
+        if watches:
             self._watched.append(index)
-            self._bind()
 
     def shape(self, index: int) -> Sequence[int]:
         if index in self._input_at:
             return self._shapes[self._input_at[index]]
-        at = self._result_at.get(index, len(self._results))
-        if at < len(self._results):
-            return tuple(self._results[at].shape)
+        if index in self._inner or (self._outputs and index in self._output_at):
+            return self.value(index).shape
         stored = self.tables.tensors[index].shape
-        if self._run is _not_ready or not self._source or self._source.steering:
+        if not self._is_allocated or self._parsed.steering:
             return stored
         shapes = self._inner_shapes.get(tuple(self._shapes), self._infer_shapes)
         return tuple(shapes.get(index, stored))
 
     def _infer_shapes(self) -> dict[int, Any]:
-        assert self._source
-        inputs = [Tensor(x.shape, x.dtype) for x in self._inputs]
         try:
-            with self._limited():
-                values = self._source.translated(inputs).values
+            with limits.applied(self._shared.settings.limits):
+                scope = self._parsed.translated([Tensor(x.shape, x.dtype) for x in self._inputs])
         except OpenSizeError:  # Only a run can tell.
             return {}
-        tensors = {index: x for index, x in values.items() if isinstance(x, Tensor)}
+        tensors = {index: x for index, x in scope.values.items() if isinstance(x, Tensor)}
         return {index: x.shape for index, x in tensors.items() if is_fixed(x.shape)}
 
 
-def _plans_of(source: TfliteSource) -> PlanCache | None:
-    """Only making a graph tells which variable each state is, so one with state is not kept."""
-    data = source.file.data
-    if not may_cache(data):
-        return None
-    identity = (hashlib.sha256(data).hexdigest(), source.index, [x.shape for x in source.inputs])
-    return PlanCache(identity, lambda: not source.state_keys and may_cache(data))
+def _opened(old: Sequence[Any], new: tuple[int, ...]) -> tuple[int | None, ...]:
+    if len(old) != len(new):
+        return new
+    return tuple(a if a == b else None for a, b in zip(old, new, strict=True))

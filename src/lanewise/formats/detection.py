@@ -25,11 +25,13 @@ def read_model(
     path: Path | None = None,
     external: Mapping[str, bytes] | None = None,
     fallback: bool = True,
+    subgraph: int = 0,
 ) -> Source:
+    """`subgraph` is for the other signatures of a .tflite model."""
     if data[4:8] == b"TFL3":
         from lanewise.formats.tflite.reader import read_tflite
 
-        return read_tflite(data)
+        return read_tflite(data, subgraph)
     # Writers put an ONNX model's fields in order, and the first is its IR version.
     if data[:1] == b"\x08":
         from lanewise.formats.onnx.reader import read_onnx

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.base.errors import ArgumentError
 from lanewise.graph.builder import Builder
 from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.dims import Expr, evaluate, with_sizes
@@ -19,10 +19,10 @@ class Evaluator(Builder):
 
     is_eager = True
 
-    def _folded(self, node: Node) -> tuple[Tensor, ...]:
+    def _folded(self, node: Node) -> tuple[Tensor, ...] | None:
         values = [x.value for x in node.inputs if x.value is not None]
-        if len(values) < len(node.inputs):
-            raise UnsupportedError("the model needs a state beside shapes that depend on data")
+        if len(values) < len(node.inputs):  # A reader goes on past what it can't translate.
+            return None
         return tuple(map(known, run_reference(node.op, values, node.outputs)))
 
 

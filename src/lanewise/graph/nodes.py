@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -115,6 +115,8 @@ class State:
     before: Tensor
     after: Tensor
     initial: NDArray
+    #: Which variable it is, the same in all the graphs of a model and in every process.
+    key: Hashable
 
 
 @dataclass(frozen=True, eq=False)

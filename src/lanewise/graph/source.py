@@ -1,7 +1,7 @@
 """What the runtime needs of a model, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 from lanewise.base.errors import UnsupportedError
@@ -10,6 +10,9 @@ from lanewise.graph.tensor import NDArray, Tensor, TensorInfo
 
 Run: TypeAlias = Callable[[Sequence[NDArray]], Sequence[NDArray]]
 Compile: TypeAlias = Callable[[Graph], Run]
+#: The value of each state that a model has used so far, by its key.
+StateValues: TypeAlias = dict[Hashable, NDArray]
+GeneralPath: TypeAlias = Callable[[Sequence[NDArray], StateValues], Sequence[NDArray]]
 
 
 class Source(ABC):
@@ -35,10 +38,10 @@ class Source(ABC):
         `ArgumentError` for an unknown name, and otherwise `ModelError` or `UnsupportedError`.
         """
 
-    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> GeneralPath:
         """The general path, for a run that no one graph describes: it assumes nothing of sizes.
 
-        `compile` is for those parts of the model that are graphs.
+        `compile` is for those parts of the model that are graphs. A run updates the states.
         """
         raise UnsupportedError(f"a {self.format} model can't have shapes that depend on data")
 

@@ -10,6 +10,7 @@ from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.dims import evaluate, symbols_in, with_sizes
 from lanewise.graph.interpreter import value_of
 from lanewise.graph.nodes import as_sequence
+from lanewise.graph.source import StateValues
 from lanewise.runtime.fallback_watch import FallbackWatch
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stages import NativeStage, Stage, Values
@@ -29,7 +30,8 @@ class Executable:
         self, graph: Graph, stages: NativeStage | Sequence[Stage], machine: Machine
     ) -> None:
         self.machine, self.outputs = machine, graph.outputs
-        self.initial_states = tuple(state.initial for state in graph.states)
+        self.initial_states = {state.key: state.initial for state in graph.states}
+        self.state_keys = tuple(self.initial_states)
         self._inputs = (*graph.inputs, *(state.before for state in graph.states))
         #: The one program that is the whole run and stores the states too, if there is one.
         self.whole = stages if isinstance(stages, NativeStage) else None
@@ -54,8 +56,16 @@ class Executable:
         require_all(self._requirements[0], sizes)
         return sizes
 
-    def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
-        """The arrays must have their tensors' types, in any byte order. The results are new."""
+    def run(
+        self,
+        arrays: Sequence[NDArray],
+        sizes: dict[str, int] | None = None,
+        states: StateValues | None = None,
+    ) -> list[NDArray]:
+        """The arrays must have their tensors' types, in any byte order. The results are new.
+
+        `states` are all those of the model, of which `otherwise` may use any.
+        """
         if self.whole and (results := self.whole.attempt(tuple(arrays), None)) is not None:
             return list(as_sequence(results))
         try:
@@ -69,7 +79,7 @@ class Executable:
         except SizeError:
             if self.otherwise is None:
                 raise
-        return self.otherwise.run(arrays)
+        return self.otherwise.run(self._without_states(arrays), None, states)
 
     def steps(self, sizes: dict[str, int] | None = None) -> list[StepInfo]:
         """Sizes that are not given, or depend on data, stay open."""
@@ -94,9 +104,12 @@ class Executable:
         except SizeError:
             if self.otherwise is None:
                 raise
-            return self.otherwise.profile(arrays, repeats)
+            return self.otherwise.profile(self._without_states(arrays), repeats)
         medians = np.median(runs[1:], axis=0).tolist()
         return [replace(x, seconds=t) for x, t in zip(self.steps(found), medians, strict=True)]
+
+    def _without_states(self, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+        return arrays[: len(arrays) - len(self.initial_states)]
 
     def _run(
         self,

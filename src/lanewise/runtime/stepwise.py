@@ -10,7 +10,7 @@ from lanewise.base.errors import ArgumentError, LimitError, ModelError
 from lanewise.base.forking import no_fork
 from lanewise.base.lazy import cached_property
 from lanewise.graph import Graph, NDArray, OpenSizeError, Source
-from lanewise.graph.source import Run
+from lanewise.graph.source import GeneralPath, StateValues
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.steps import StepInfo
 
@@ -22,11 +22,17 @@ class Stepwise(Executable):
         self, source: Source, outputs: Sequence[str] | None, compile: Callable[[Graph], Executable]
     ) -> None:
         self._source, self._wanted, self._compile = source, outputs, compile
-        self.initial_states, self.whole, self._stages = (), None, []
+        self.initial_states, self.whole, self._stages = {}, None, []
 
-    def run(self, arrays: Sequence[NDArray], sizes: dict[str, int] | None = None) -> list[NDArray]:
+    def run(
+        self,
+        arrays: Sequence[NDArray],
+        sizes: dict[str, int] | None = None,
+        states: StateValues | None = None,
+    ) -> list[NDArray]:
         try:
-            return [np.array(x, order="C") for x in self._general_path(arrays)]
+            results = self._general_path(arrays, {} if states is None else states)
+            return [np.array(x, order="C") for x in results]
         except LimitError:
             raise
         except (ModelError, OpenSizeError) as error:
@@ -44,6 +50,6 @@ class Stepwise(Executable):
 
     @cached_property
     @no_fork()
-    def _general_path(self) -> Run:
+    def _general_path(self) -> GeneralPath:
         compile = self._compile
         return self._source.stepwise(self._wanted, lambda graph: compile(graph).run)

@@ -55,11 +55,15 @@ def shapes_from(texts: Sequence[str], model: lw.Model) -> dict[str, tuple[int, .
     """From the texts of `--shape`. One without a name is for each open input that it fits."""
     shapes: dict[str, tuple[int, ...]] = {}
     for text in texts:
-        name, _, sizes = text.rpartition("=")
-        shape = parse_shape(sizes)
-        fitting = [x.name for x in model.inputs if name in ("", x.name) and fits(shape, x)]
-        if not fitting:
+        if not (fitting := inputs_for(text, model)):
             taken = ", ".join(map(tensor_text, model.inputs))
             raise lw.ArgumentError(f"--shape {text} fits no input: the model takes {taken}")
-        shapes |= dict.fromkeys(fitting, shape)
+        shapes |= fitting
     return shapes
+
+
+def inputs_for(text: str, model: lw.Model) -> dict[str, tuple[int, ...]]:
+    """The inputs that one `--shape` fits, each with that shape."""
+    name, _, sizes = text.rpartition("=")
+    shape = parse_shape(sizes)
+    return {x.name: shape for x in model.inputs if name in ("", x.name) and fits(shape, x)}

@@ -18,7 +18,7 @@ from lanewise.formats.onnx.structure import Declared
 from lanewise.formats.onnx.translating import WITHOUT_FALLBACK, Translator, only_tensors
 from lanewise.graph import Expr, Graph, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
-from lanewise.graph.source import Compile, Run
+from lanewise.graph.source import Compile, GeneralPath
 
 
 def read_onnx(
@@ -60,7 +60,7 @@ class OnnxSource(Source):
         )
         return b.finish([x for x in inputs if x.value is None], only_tensors(results))
 
-    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> GeneralPath:
         return stepwise(self._main, outputs, compile, self._fallback)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:

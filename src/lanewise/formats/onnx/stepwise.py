@@ -22,18 +22,20 @@ from lanewise.formats.onnx.translating import Scope, Translator, bound, only_ten
 from lanewise.graph import Builder, Checks, NDArray, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import SizeError
 from lanewise.graph.interpreter import Evaluator, known
-from lanewise.graph.source import Compile, Run
+from lanewise.graph.source import Compile, GeneralPath, Run, StateValues
 from lanewise.graph.tensor import F16
 
 #: A section with fewer calls and elements than these is as quick on NumPy.
 _FEW_CALLS, _FEW_ELEMENTS = 8, 1 << 14
 
 
-def stepwise(main: Body, outputs: Sequence[str] | None, compile: Compile, fallback: bool) -> Run:
+def stepwise(
+    main: Body, outputs: Sequence[str] | None, compile: Compile, fallback: bool
+) -> GeneralPath:
     names = [x.name for x in main.outputs] if outputs is None else outputs
     whole = _Section(_part(main.calls, names, main.constants), _Context(main, compile, fallback))
 
-    def run(arrays: Sequence[NDArray]) -> list[NDArray]:
+    def run(arrays: Sequence[NDArray], _: StateValues) -> list[NDArray]:
         scope: Scope = {x.name: known(y) for x, y in zip(main.inputs, arrays, strict=True)}
         return _arrays(only_tensors(whole.run(scope)))
 

@@ -19,6 +19,11 @@ class File:
         self.data = data
         self.model = decode(schema.Model, data)
 
+    @property
+    def entry_points(self) -> list[int]:
+        """The subgraphs that a program can call: the first, and that of each signature."""
+        return sorted({0, *(x.subgraph_index for x in self.model.signature_defs)})
+
     def buffer(self, index: int) -> NDArray | None:
         """The bytes of a buffer, unless it is empty."""
         if index >= len(self.model.buffers):

@@ -20,15 +20,15 @@ from lanewise.formats.tflite.variables import Key, Variables
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import Evaluator, interpret, known
-from lanewise.graph.source import Compile, Run
+from lanewise.graph.source import Compile, GeneralPath, StateValues
 
 
-def read_tflite(data: bytes) -> TfliteSource:
+def read_tflite(data: bytes, subgraph: int = 0) -> TfliteSource:
     """Checks all that does not depend on shapes, which are checked as a graph is made."""
     file = File(data)
     validate(file)
-    require_supported(file, 0)
-    return TfliteSource(file)
+    require_supported(file, subgraph)
+    return TfliteSource(file, subgraph)
 
 
 class TfliteSource(Source):
@@ -44,8 +44,6 @@ class TfliteSource(Source):
         self.inputs = tuple(map(self._info, self.subgraph.inputs))
         self.outputs = tuple(map(self._info, self.subgraph.outputs))
         self.steering = self._steering_inputs()
-        #: The variable behind each state of the graph that was made last.
-        self.state_keys: tuple[Key, ...] = ()
         stored = [self.subgraph.tensors[index] for index in self.subgraph.outputs]
         if not self.steering and not all(tensor.shape or tensor.has_rank for tensor in stored):
             self.outputs = self._inferred_outputs()
@@ -56,26 +54,22 @@ class TfliteSource(Source):
         return read_metadata(self.file)
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:
-        scope = self.translated(inputs)
-        results = self._results(scope, outputs)
-        states = scope.variables.states()
-        for key, state in states.items():
-            try:
-                scope.builder.check.same_shape(state.before.shape, state.after.shape, "its shapes")
-            except ArgumentError as error:
-                raise UnsupportedError(f"variable {key[1]!r} changes: {error}") from None
-        self.state_keys = tuple(states)
-        return scope.builder.finish(inputs, results, list(states.values()))
+        return self._finished(self.translated(inputs), inputs, outputs)
 
-    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> Run:
+    def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> GeneralPath:
         """Each operator is computed as it is translated."""
 
-        def run(arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+        def run(arrays: Sequence[NDArray], values: StateValues) -> Sequence[NDArray]:
             scope = self._scope(Evaluator())
+            scope.variables.current = values
             translate(scope, [*map(known, arrays)])
-            if scope.variables.before:
-                raise UnsupportedError("the model needs a state beside shapes that depend on data")
-            return interpret(scope.builder.finish([], self._results(scope, outputs)), ())
+            graph = self._finished(scope, [], outputs)
+            befores = [values.get(state.key, state.initial) for state in graph.states]
+            results = interpret(graph, befores)
+            count = len(graph.outputs)
+            for state, after in zip(graph.states, results[count:], strict=True):
+                values.setdefault(state.key, after)[...] = after
+            return results[:count]
 
         return run
 
@@ -93,9 +87,18 @@ class TfliteSource(Source):
     def _scope(self, builder: Builder) -> Scope:
         return Scope(self.file, self.index, builder, Variables.of(self.file), translate)
 
-    def _results(self, scope: Scope, names: Sequence[str] | None) -> list[Tensor]:
+    def _finished(
+        self, scope: Scope, inputs: Sequence[Tensor], names: Sequence[str] | None
+    ) -> Graph:
         wanted = self.subgraph.outputs if names is None else map(self._index_of, names)
-        return [scope.tensor(index) for index in wanted]
+        results = [scope.tensor(index) for index in wanted]
+        states = scope.variables.states()
+        for key, state in states.items():
+            try:
+                scope.builder.check.same_shape(state.before.shape, state.after.shape, "its shapes")
+            except ArgumentError as error:
+                raise UnsupportedError(f"variable {key[1]!r} changes: {error}") from None
+        return scope.builder.finish(inputs, results, list(states.values()))
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         return self.file.data, {}

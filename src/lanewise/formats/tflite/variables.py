@@ -15,6 +15,8 @@ from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import NDArray, State, Tensor, constant
+from lanewise.graph.interpreter import known
+from lanewise.graph.source import StateValues
 
 #: A tensor's (subgraph, index), or a resource variable's (container, name).
 Key: TypeAlias = tuple[int, int] | tuple[str, str]
@@ -32,6 +34,8 @@ class Variables:
     #: Each variable as the graph receives it.
     before: dict[Key, Tensor] = field(default_factory=dict)
     assigned: dict[Key, Tensor] = field(default_factory=dict)
+    #: What earlier runs have left, for a graph that is computed as it is made.
+    current: StateValues | None = None
     unpacked: limits.Tally = field(
         default_factory=lambda: limits.Tally("unpacked_bytes", "variables take {} bytes or more")
     )
@@ -64,6 +68,8 @@ class Variables:
         if key in self.frozen:
             return constant(self.initial[key])
         value = self.initial[key]
+        if self.current is not None:
+            return self.before.setdefault(key, known(self.current.get(key, value)))
         return self.before.setdefault(key, Tensor(value.shape, value.dtype))
 
     def declare(self, key: Key, like: schema.Tensor) -> None:
@@ -72,9 +78,7 @@ class Variables:
             if like.type not in schema.DTYPES:
                 raise ModelError(f"variable {like.name!r} must hold numbers")
             self.unpacked.add(math.prod(like.shape) * schema.DTYPES[like.type].itemsize)
-            quant = quant_of(like)
-            zero = quant.zero_point if quant and quant.axis is None else 0
-            self.initial[key] = np.full(like.shape, zero, schema.DTYPES[like.type])
+            self.initial[key] = zeros_like(like)
 
     def read(self, key: Key, like: schema.Tensor) -> Tensor:
         self.declare(key, like)
@@ -90,7 +94,13 @@ class Variables:
         return replace(self, assigned=dict(self.assigned))
 
     def states(self) -> dict[Key, State]:
-        return {k: State(x, self[k], self.initial[k]) for k, x in list(self.before.items())}
+        return {k: State(x, self[k], self.initial[k], k) for k, x in list(self.before.items())}
+
+
+def zeros_like(tensor: schema.Tensor) -> NDArray:
+    quant = quant_of(tensor)
+    zero = quant.zero_point if quant and quant.axis is None else 0
+    return np.full(tensor.shape, zero, schema.DTYPES[tensor.type])
 
 
 def resource_key(file: File, var_handle: schema.Operator) -> Key:

@@ -127,7 +127,7 @@ def test_a_variable_that_only_the_initialiser_assigns_is_a_constant():
     initialiser(model)
     loaded = lw.load(model.to_bytes())
     assert loaded(np.float32([3, 3])).tolist() == [3, 6]
-    assert loaded.source.state_keys == ()
+    assert not loaded._engine.general().initial_states
 
 
 def test_a_composite_runs_its_decomposition(draw):
