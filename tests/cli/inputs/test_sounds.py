@@ -27,10 +27,11 @@ def pcm_file(samples, rate, width=2, channels=1):
 
 
 def coded_file(body, coding, width, extensible=False, size=None):
+    size = len(body) if size is None else size
     header = struct.pack("<HHIIHH", 0xFFFE if extensible else coding, 1, 8000, 0, width, 8 * width)
     header += struct.pack("<HHII", 22, 8 * width, 4, coding) + GUID_END if extensible else b""
     chunks = b"LIST\3\0\0\0odd\0fmt " + struct.pack("<I", len(header)) + header
-    return b"RIFF\0\0\0\0WAVE" + chunks + b"data" + struct.pack("<I", size or len(body)) + body
+    return b"RIFF\0\0\0\0WAVE" + chunks + b"data" + struct.pack("<I", size) + body
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 22050, 44100, 48000])
@@ -57,7 +58,7 @@ def test_what_the_new_rate_cannot_hold_does_not_alias():
 
 
 @pytest.mark.parametrize("dtype", ["<f4", "<f8"])
-@pytest.mark.parametrize("header", [{}, {"extensible": True}, {"size": 0xFFFFFFFF}])
+@pytest.mark.parametrize("header", [{}, {"extensible": True}, {"size": 0xFFFFFFFF}, {"size": 0}])
 def test_floats(dtype, header):
     values = tone(8000).astype(dtype)
     data = coded_file(values.tobytes(), 3, values.itemsize, **header)

@@ -41,7 +41,7 @@ def decode_sound(data: bytes) -> Sound | None:
     except OSError as error:
         raise ArgumentError(f"if it is a sound, reading it needs libsndfile: {error}") from None
     try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
+        with soundfile.SoundFile(io.BytesIO(_with_open_size(data))) as file:
             _check_header(file.samplerate, file.extra_info)
             blocks = []  # A header may claim any length.
             while len(block := file.read(_BLOCK, always_2d=True)):
@@ -51,8 +51,19 @@ def decode_sound(data: bytes) -> Sound | None:
             return None
         raise ArgumentError(f"the sound can't be decoded: {error.error_string}") from None
     if not blocks:
-        raise ArgumentError("the sound holds no samples, or its header says so")
+        raise ArgumentError("the sound holds no samples")
     return Sound(np.concatenate(blocks), file.samplerate)
+
+
+def _with_open_size(data: bytes) -> bytes:
+    """Other recorders leave 0 as that size in a WAV, which libsndfile would take at its word."""
+    at = 12
+    while data.startswith(b"RIFF") and (header := data[at : at + 8]):
+        size = int.from_bytes(header[4:], "little")
+        if header.startswith(b"data"):
+            return data if size else data[: at + 4] + b"\xff" * 4 + data[at + 8 :]
+        at += 8 + size + size % 2
+    return data
 
 
 def _check_header(rate: int, log: str) -> None:
