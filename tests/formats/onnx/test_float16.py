@@ -72,3 +72,18 @@ def test_weights_and_tables_stay_narrow():
 def test_operands_of_two_types_are_still_refused():
     with pytest.raises(lw.ModelError, match="one type"):
         result("s = Mul(x, x) y = Add(s, k)", k=np.float32(1))
+
+
+def test_a_step_on_numpy_keeps_float32_too():
+    y = result("s = Mul(x, x) t, at = TopK(s, k) y = Sqrt(t)", k=np.int64([2]))
+    assert y.tolist() == [[400, 300]]
+
+
+@pytest.mark.parametrize("rows", [1, 1 << 13], ids=["on numpy", "compiled"])
+def test_float32_passes_between_the_sections_of_a_stepwise_run(rows):
+    text = """g (float16[n, 3] x, bool[3] keep) => (float16[] y) {
+        a = Mul(x, x) b = Add(a, a) found = NonZero(keep) at = Squeeze(found)
+        p = Gather<axis=1>(a, at) q = Gather<axis=1>(b, at) d = Sub(q, p) y = Sqrt(d) }"""
+    model, x = lw.load(from_text(text)), np.tile(H([300, 400, 500]), (rows, 1))
+    for keep in np.array([[0, 1, 0], [1, 0, 1], [0, 0, 1]], bool):
+        assert np.array_equal(model(x, keep), x[:, np.flatnonzero(keep).squeeze()])

@@ -9,24 +9,28 @@ any constants, and the long stretches between the breaks stay compiled.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from lanewise.base.errors import LimitError, ModelError
 from lanewise.base.forking import no_fork
-from lanewise.formats.onnx.float16 import WideningBuilder
+from lanewise.formats.onnx.float16 import WideningBuilder, WideningEvaluator
 from lanewise.formats.onnx.signatures import TRANSLATIONS, Subgraph, Value
 from lanewise.formats.onnx.structure import Body, Call, Declared
 from lanewise.formats.onnx.translating import Scope, Translator, bound, only_tensors
-from lanewise.graph import Builder, Checks, NDArray, OpenSizeError, Shape, Tensor
+from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import SizeError
-from lanewise.graph.interpreter import Evaluator, known
+from lanewise.graph.interpreter import known
 from lanewise.graph.source import Compile, GeneralPath, Run, StateValues
-from lanewise.graph.tensor import F16
+from lanewise.ops.casts import cast
 
 #: A section with fewer calls and elements than these is as quick on NumPy.
 _FEW_CALLS, _FEW_ELEMENTS = 8, 1 << 14
+
+#: Gives the results of a section for its operands.
+_Code = Callable[[Sequence[Tensor]], list[Value]]
 
 
 def stepwise(
@@ -47,6 +51,8 @@ class _Context:
     main: Body
     compile: Compile
     fallback: bool
+    #: The float32 value behind each float16 one, which is what passes between sections.
+    unrounded: MutableMapping[Tensor, Tensor] = field(default_factory=WeakKeyDictionary)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class _Plan:
 
     shapes: list[Shape]
     #: None for a break that needs its operands' values.
-    run: Run | None
+    run: _Code | None
 
 
 class _Section:
@@ -103,21 +109,22 @@ class _Section:
         operands = [scope[name] for name in self._body.captured]
         tensors = [x for x in operands if isinstance(x, Tensor)]
         is_large = sum(int(x.size) for x in tensors) >= _FEW_ELEMENTS
-        # Only a graph keeps float32 between the steps of a float16 model.
-        if self._is_long or is_large or any(x.dtype == F16 for x in tensors):
+        if self._is_long or is_large:
             try:
                 if len(tensors) < len(operands):
                     raise SizeError("an operand is no tensor", self._readers_of_others(scope))
-                if run := self._plan_for(tensors).run:
-                    return [*map(known, run(_arrays(tensors)))]
+                wide = [self._context.unrounded.get(x, x) for x in tensors]
+                if run := self._plan_for(wide, [x.dtype for x in tensors]).run:
+                    return run(wide)
             except SizeError as error:
                 if not self._is_break and self._body.calls:
                     self._pieces = self._broken_at(error.origin)
             if self._pieces:
                 return None
-        return _EagerTranslator(self, self._context).translate(self._body, scope, Evaluator(), ())
+        b = WideningEvaluator(self._context.unrounded)
+        return _EagerTranslator(self, self._context).translate(self._body, scope, b, ())
 
-    def _plan_for(self, operands: Sequence[Tensor]) -> _Plan:
+    def _plan_for(self, operands: Sequence[Tensor], types: Sequence[DType]) -> _Plan:
         key = tuple((x.dtype, x.rank) for x in operands)
         plan = self._plans.get(key)
         seen = plan.shapes if plan else [x.shape for x in operands]
@@ -126,7 +133,7 @@ class _Section:
             return plan
         inputs = [Tensor(shape, x.dtype) for shape, x in zip(shapes, operands, strict=True)]
         try:
-            plan = _Plan(shapes, self._compiled(inputs))
+            plan = _Plan(shapes, self._compiled(inputs, types))
         except SizeError:
             if not self._is_break:
                 raise
@@ -135,14 +142,16 @@ class _Section:
         return plan
 
     @no_fork()
-    def _compiled(self, inputs: Sequence[Tensor]) -> Run:
+    def _compiled(self, inputs: Sequence[Tensor], types: Sequence[DType]) -> _Code:
+        """`types` are those that the file gives the inputs."""
         body, context, b = self._body, self._context, WideningBuilder()
-        scope: Scope = dict(zip(body.captured, inputs, strict=True))
+        scope: Scope = dict(zip(body.captured, map(partial(cast, b), inputs, types), strict=True))
         try:
             results = Translator(context.main, context.fallback).translate(body, scope, b, ())
             tensors = [x for x in results if isinstance(x, Tensor)]
             if len(tensors) == len(results):
-                return context.compile(b.finish(inputs, tensors))
+                run = context.compile(b.finish(inputs, [b.unrounded.get(x, x) for x in tensors]))
+                return partial(self._computed, run, [x.dtype for x in tensors])
         except LimitError:
             raise
         except (OpenSizeError, ModelError) as error:
@@ -150,6 +159,10 @@ class _Section:
         others = {x.name for x, y in zip(body.outputs, results, strict=True) if y not in tensors}
         makers = (str(call) for call in body.calls if others.intersection(call.outputs))
         raise SizeError("a result is no tensor", tuple(makers))
+
+    def _computed(self, run: Run, types: Sequence[DType], inputs: Sequence[Tensor]) -> list[Value]:
+        b = WideningEvaluator(self._context.unrounded)
+        return [cast(b, known(y), t) for y, t in zip(run(_arrays(inputs)), types, strict=True)]
 
     def _readers_of_others(self, scope: Scope) -> tuple[str, ...]:
         others = {name for name in self._body.captured if not isinstance(scope[name], Tensor)}
@@ -182,6 +195,10 @@ class _EagerTranslator(Translator):
 
     def subgraph(self, body: Body, scope: Scope) -> Subgraph:
         return Subgraph(body, partial(self._section.subgraph, body, scope))
+
+    def _shared(self, x: Tensor) -> Tensor:
+        """Equal float16 values may stand for unequal float32 ones."""
+        return x
 
 
 def _part(calls: Sequence[Call], outputs: Sequence[str], constants: Mapping[str, NDArray]) -> Body:
