@@ -58,7 +58,9 @@ class Subgraph:
         self._input_at = {tensor: at for at, tensor in enumerate(self.tables.inputs)}
         outputs = enumerate(self.tables.outputs)
         self._output_at = {tensor: at for at, tensor in outputs if tensor not in self._input_at}
-        self._shapes = [self.tables.tensors[tensor].shape for tensor in self.tables.inputs]
+        self._shapes: list[Sequence[int]] = [
+            self.tables.tensors[i].shape for i in self.tables.inputs
+        ]
         self._source: Source | None = None
         self._reader: TfliteSource | None = None
         self._inner_shapes: Recent[dict[int, Any]] = Recent(256)
