@@ -1,7 +1,7 @@
 """Elementwise operators that the format has."""
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.formats.tflite.writer.sheet import Sheet, Writer
+from lanewise.export.tflite.subgraph import Subgraph, Writer
 from lanewise.graph import Node
 from lanewise.graph.tensor import BOOL
 from lanewise.ops.arithmetic import Where
@@ -23,25 +23,25 @@ _ON_BOOLS = {"bitwise_and": "LOGICAL_AND", "bitwise_or": "LOGICAL_OR", "bitwise_
 _ON_INTEGERS = {"bitwise_xor": "BITWISE_XOR"}
 
 
-def _function(sheet: Sheet, op: Function, node: Node) -> object:
+def _function(subgraph: Subgraph, op: Function, node: Node) -> object:
     x, *others = node.inputs
     if op.name == "leaky_relu":
         alpha = others[0].data
         if alpha is not None and alpha.size == 1 and alpha.ndim <= x.rank:
-            return sheet.write("LEAKY_RELU", [x], node.output, alpha=alpha.item())
-        return sheet.write("PRELU", node.inputs, node.output)
+            return subgraph.write("LEAKY_RELU", [x], node.output, alpha=alpha.item())
+        return subgraph.write("PRELU", node.inputs, node.output)
     if op.name == "elu":  # Any other alpha than 1 has been spelled out.
-        return sheet.write("ELU", [x], node.output)
+        return subgraph.write("ELU", [x], node.output)
     if op.name == "gelu_tanh":
-        return sheet.write("GELU", [x], node.output, approximate=True)
+        return subgraph.write("GELU", [x], node.output, approximate=True)
     known = _BUILTINS | (_ON_BOOLS if x.dtype == BOOL else _ON_INTEGERS)
     if op.name not in known:
         raise UnsupportedError(f"of {x.dtype}")
-    return sheet.write(known[op.name], node.inputs, node.output)
+    return subgraph.write(known[op.name], node.inputs, node.output)
 
 
 WRITERS: dict[type, Writer] = {
     Function: _function,
-    Where: lambda sheet, _, node: sheet.write("SELECT_V2", node.inputs, node.output),
-    Cast: lambda sheet, _, node: sheet.write("CAST", node.inputs, node.output),
+    Where: lambda subgraph, _, node: subgraph.write("SELECT_V2", node.inputs, node.output),
+    Cast: lambda subgraph, _, node: subgraph.write("CAST", node.inputs, node.output),
 }

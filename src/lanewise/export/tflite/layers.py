@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
+from lanewise.export.tflite.subgraph import Subgraph, Writer, ints, like
 from lanewise.formats.tflite.builtins import SAME, VALID
-from lanewise.formats.tflite.writer.sheet import Sheet, Writer, ints, like
 from lanewise.graph import Node, Quant, Tensor, constant
 from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
@@ -39,27 +39,27 @@ def _strides(windows: Sequence[Window]) -> dict[str, int]:
     return {"stride_h": windows[0].stride, "stride_w": windows[1].stride}
 
 
-def _transposed(sheet: Sheet, x: Tensor, order: tuple[int, ...]) -> Tensor:
+def _transposed(subgraph: Subgraph, x: Tensor, order: tuple[int, ...]) -> Tensor:
     if x.value is not None:
         return constant(x.value.transpose(order))
-    return sheet.write("TRANSPOSE", [x, ints(order)], like(x, tuple(x.shape[n] for n in order)))
+    return subgraph.write("TRANSPOSE", [x, ints(order)], like(x, tuple(x.shape[n] for n in order)))
 
 
-def _matmul(sheet: Sheet, op: MatMul, node: Node) -> None:
+def _matmul(subgraph: Subgraph, op: MatMul, node: Node) -> None:
     a, b, *bias = node.inputs
     if a.dtype.kind != "f":
         raise UnsupportedError(f"of {a.dtype}")
     if b.rank == 2 and b.value is not None:
-        operands = [a, _transposed(sheet, b, (1, 0)), bias[0] if bias else None]
-        sheet.write("FULLY_CONNECTED", operands, node.output, keep_num_dims=a.rank > 2)
+        operands = [a, _transposed(subgraph, b, (1, 0)), bias[0] if bias else None]
+        subgraph.write("FULLY_CONNECTED", operands, node.output, keep_num_dims=a.rank > 2)
     elif bias:
-        products = sheet.write("BATCH_MATMUL", [a, b], like(a, node.output.shape))
-        sheet.write("ADD", [products, *bias], node.output)
+        products = subgraph.write("BATCH_MATMUL", [a, b], like(a, node.output.shape))
+        subgraph.write("ADD", [products, *bias], node.output)
     else:
-        sheet.write("BATCH_MATMUL", [a, b], node.output)
+        subgraph.write("BATCH_MATMUL", [a, b], node.output)
 
 
-def _conv(sheet: Sheet, op: Conv, node: Node) -> None:
+def _conv(subgraph: Subgraph, op: Conv, node: Node) -> None:
     x, filters, *bias = node.inputs
     options = _strides(op.windows) | {
         "padding": padding_of(op.windows, x),
@@ -69,23 +69,23 @@ def _conv(sheet: Sheet, op: Conv, node: Node) -> None:
     outputs = int(filters.shape[0])
     bias = bias or [constant(np.zeros(outputs, x.dtype))]
     if op.groups > 1 and filters.shape[-1] == 1:
-        operands = [x, _transposed(sheet, filters, (3, 1, 2, 0)), *bias]
+        operands = [x, _transposed(subgraph, filters, (3, 1, 2, 0)), *bias]
         options["depth_multiplier"] = outputs // op.groups
-        sheet.write("DEPTHWISE_CONV_2D", operands, node.output, **options)
+        subgraph.write("DEPTHWISE_CONV_2D", operands, node.output, **options)
     else:
-        sheet.write("CONV_2D", [x, filters, *bias], node.output, **options)
+        subgraph.write("CONV_2D", [x, filters, *bias], node.output, **options)
 
 
-def _conv_transpose(sheet: Sheet, op: ConvTranspose, node: Node) -> None:
+def _conv_transpose(subgraph: Subgraph, op: ConvTranspose, node: Node) -> None:
     """Its padding and bias have been spelled out."""
     x, filters = node.inputs
     if op.groups > 1 or any(window.dilation > 1 for window in op.windows):
         raise UnsupportedError("with groups or dilation")
     operands = [ints(node.output.shape), filters, x]
-    sheet.write("TRANSPOSE_CONV", operands, node.output, padding=VALID, **_strides(op.windows))
+    subgraph.write("TRANSPOSE_CONV", operands, node.output, padding=VALID, **_strides(op.windows))
 
 
-def _pool(sheet: Sheet, op: Pool, node: Node) -> None:
+def _pool(subgraph: Subgraph, op: Pool, node: Node) -> None:
     if any(window.dilation > 1 for window in op.windows):
         raise UnsupportedError("with dilation")
     options = _strides(op.windows) | {
@@ -94,10 +94,10 @@ def _pool(sheet: Sheet, op: Pool, node: Node) -> None:
         "filter_width": op.windows[1].size,
     }
     builtin = "MAX_POOL_2D" if isinstance(op, MaxPool) else "AVERAGE_POOL_2D"
-    sheet.write(builtin, node.inputs, node.output, **options)
+    subgraph.write(builtin, node.inputs, node.output, **options)
 
 
-def _resize(sheet: Sheet, op: Resize, node: Node) -> None:
+def _resize(subgraph: Subgraph, op: Resize, node: Node) -> None:
     """Nearest resizing has been spelled out, since the format finds its positions in floats."""
     (x,) = node.inputs
     counts = node.output.shape[1:-1]
@@ -105,25 +105,25 @@ def _resize(sheet: Sheet, op: Resize, node: Node) -> None:
         if x.rank == 4 and op.samplings == tuple(map(sample, x.shape[1:-1], counts)):
             corners, centres = sample is Sampling.align_corners, sample is Sampling.half_pixel
             options = {"align_corners": corners, "half_pixel_centers": centres}
-            sheet.write("RESIZE_BILINEAR", [x, ints(counts)], node.output, **options)
+            subgraph.write("RESIZE_BILINEAR", [x, ints(counts)], node.output, **options)
             return
     raise UnsupportedError("at these positions")
 
 
-def _softmax(sheet: Sheet, op: Softmax, node: Node) -> None:
+def _softmax(subgraph: Subgraph, op: Softmax, node: Node) -> None:
     if op.log:
-        sheet.write("LOG_SOFTMAX", node.inputs, node.output)
+        subgraph.write("LOG_SOFTMAX", node.inputs, node.output)
     else:
-        sheet.write("SOFTMAX", node.inputs, node.output, beta=1.0)
+        subgraph.write("SOFTMAX", node.inputs, node.output, beta=1.0)
 
 
-def _quantized_softmax(sheet: Sheet, op: QuantizedSoftmax, node: Node) -> None:
+def _quantized_softmax(subgraph: Subgraph, op: QuantizedSoftmax, node: Node) -> None:
     """It stands alone between an input and an output, so it may choose their scales."""
     q, scale = node.inputs
     lowest = int(np.iinfo(q.dtype).min)
-    sheet.quants[q] = Quant(float(np.asarray(scale.value)), lowest + STEPS // 2)
-    sheet.quants[node.output] = Quant(1 / STEPS, lowest)
-    sheet.write("SOFTMAX", [q], node.output, beta=1.0)
+    subgraph.quants[q] = Quant(float(np.asarray(scale.value)), lowest + STEPS // 2)
+    subgraph.quants[node.output] = Quant(1 / STEPS, lowest)
+    subgraph.write("SOFTMAX", [q], node.output, beta=1.0)
 
 
 WRITERS: dict[type, Writer] = {

@@ -3,8 +3,8 @@
 from itertools import accumulate
 
 from lanewise.base.errors import UnsupportedError
+from lanewise.export.tflite.subgraph import Subgraph, Writer, ints, like
 from lanewise.formats.tflite import schema
-from lanewise.formats.tflite.writer.sheet import Sheet, Writer, ints, like
 from lanewise.graph import Node, Tensor
 from lanewise.ops.indexing import Gather
 from lanewise.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -16,13 +16,13 @@ _REDUCTIONS = {
 }  # fmt: skip
 
 
-def _slice(sheet: Sheet, op: Slice, node: Node) -> None:
+def _slice(subgraph: Subgraph, op: Slice, node: Node) -> None:
     (x,) = node.inputs
-    if node.output in sheet.made:
+    if node.output in subgraph.made:
         return
-    if parts := _parts_of_split(sheet, op, node):
+    if parts := _parts_of_split(subgraph, op, node):
         sizes = ints([part.shape[op.axis] for part in parts])
-        sheet.write("SPLIT_V", [x, sizes, ints(op.axis)], *parts, num_splits=len(parts))
+        subgraph.write("SPLIT_V", [x, sizes, ints(op.axis)], *parts, num_splits=len(parts))
         return
     begin, end, steps = [0] * x.rank, list(x.shape), [1] * x.rank
     stop = op.start + op.count * op.step
@@ -30,17 +30,19 @@ def _slice(sheet: Sheet, op: Slice, node: Node) -> None:
     mask = 1 << op.axis if stop < 0 and op.count else 0
     begin[op.axis], end[op.axis] = (int(op.start), max(stop, 0)) if op.count else (0, 0)
     steps[op.axis] = op.step if op.count else 1
-    sheet.write("STRIDED_SLICE", [x, *map(ints, (begin, end, steps))], node.output, end_mask=mask)
+    subgraph.write(
+        "STRIDED_SLICE", [x, *map(ints, (begin, end, steps))], node.output, end_mask=mask
+    )
 
 
-def _parts_of_split(sheet: Sheet, op: Slice, node: Node) -> list[Tensor]:
+def _parts_of_split(subgraph: Subgraph, op: Slice, node: Node) -> list[Tensor]:
     """The results of this slice and its siblings, if together they cut their operand up."""
     (x,) = node.inputs
-    if op.start != 0 or op.step != 1 or sheet.graph.reader_counts[x] < 2:
+    if op.start != 0 or op.step != 1 or subgraph.graph.reader_counts[x] < 2:
         return []
     siblings = [
         (other.op, other.output)
-        for other in sheet.graph.nodes
+        for other in subgraph.graph.nodes
         if isinstance(other.op, Slice) and other.inputs == (x,)
     ]
     ends = [*accumulate((each.count for each, _ in siblings), initial=0)]
@@ -51,52 +53,52 @@ def _parts_of_split(sheet: Sheet, op: Slice, node: Node) -> list[Tensor]:
     return [part for _, part in siblings] if is_split and siblings[0][1] is node.output else []
 
 
-def _pad(sheet: Sheet, op: Pad, node: Node) -> None:
+def _pad(subgraph: Subgraph, op: Pad, node: Node) -> None:
     x, *value = node.inputs
     widths = ints(op.widths)
     if op.mode == "constant":
-        sheet.write("PADV2" if value else "PAD", [x, widths, *value], node.output)
+        subgraph.write("PADV2" if value else "PAD", [x, widths, *value], node.output)
     else:  # What MIRROR_PAD can't do has been spelled out.
-        sheet.write("MIRROR_PAD", [x, widths], node.output, mode=int(op.mode == "symmetric"))
+        subgraph.write("MIRROR_PAD", [x, widths], node.output, mode=int(op.mode == "symmetric"))
 
 
-def _gather(sheet: Sheet, op: Gather, node: Node) -> None:
-    sheet.write("GATHER", node.inputs, node.output, axis=op.axis, batch_dims=op.batch_dims)
+def _gather(subgraph: Subgraph, op: Gather, node: Node) -> None:
+    subgraph.write("GATHER", node.inputs, node.output, axis=op.axis, batch_dims=op.batch_dims)
 
 
-def _reduce(sheet: Sheet, op: Reduce, node: Node) -> None:
-    sheet.write(_REDUCTIONS[op.kind], [*node.inputs, ints(op.axes)], node.output, keep_dims=True)
+def _reduce(subgraph: Subgraph, op: Reduce, node: Node) -> None:
+    subgraph.write(_REDUCTIONS[op.kind], [*node.inputs, ints(op.axes)], node.output, keep_dims=True)
 
 
-def _arg_extreme(sheet: Sheet, op: ArgExtreme, node: Node) -> None:
+def _arg_extreme(subgraph: Subgraph, op: ArgExtreme, node: Node) -> None:
     if op.last:
         raise UnsupportedError("that takes the last of equals")
     shape = node.output.shape
     found = like(node.output, (*shape[: op.axis], *shape[op.axis + 1 :]))
     operands, code = [*node.inputs, ints(op.axis)], schema.TYPES.index(op.dtype.name)
-    sheet.write(f"ARG_{op.kind.upper()}", operands, found, output_type=code)
-    sheet.reshape(found, node.output)
+    subgraph.write(f"ARG_{op.kind.upper()}", operands, found, output_type=code)
+    subgraph.reshape(found, node.output)
 
 
-def _cumulative_sum(sheet: Sheet, op: CumulativeSum, node: Node) -> None:
+def _cumulative_sum(subgraph: Subgraph, op: CumulativeSum, node: Node) -> None:
     operands = [*node.inputs, ints(op.axis)]
-    sheet.write("CUMSUM", operands, node.output, exclusive=op.exclusive, reverse=op.reverse)
+    subgraph.write("CUMSUM", operands, node.output, exclusive=op.exclusive, reverse=op.reverse)
 
 
-def _transpose(sheet: Sheet, op: Transpose, node: Node) -> None:
-    sheet.write("TRANSPOSE", [*node.inputs, ints(op.order)], node.output)
+def _transpose(subgraph: Subgraph, op: Transpose, node: Node) -> None:
+    subgraph.write("TRANSPOSE", [*node.inputs, ints(op.order)], node.output)
 
 
-def _broadcast(sheet: Sheet, op: Broadcast, node: Node) -> None:
-    sheet.write("BROADCAST_TO", [*node.inputs, ints(op.shape)], node.output)
+def _broadcast(subgraph: Subgraph, op: Broadcast, node: Node) -> None:
+    subgraph.write("BROADCAST_TO", [*node.inputs, ints(op.shape)], node.output)
 
 
-def _concat(sheet: Sheet, op: Concat, node: Node) -> None:
-    sheet.write("CONCATENATION", node.inputs, node.output, axis=op.axis)
+def _concat(subgraph: Subgraph, op: Concat, node: Node) -> None:
+    subgraph.write("CONCATENATION", node.inputs, node.output, axis=op.axis)
 
 
 WRITERS: dict[type, Writer] = {
-    Reshape: lambda sheet, _, node: sheet.reshape(node.inputs[0], node.output),
+    Reshape: lambda subgraph, _, node: subgraph.reshape(node.inputs[0], node.output),
     Transpose: _transpose,
     Broadcast: _broadcast,
     Concat: _concat,

@@ -1,9 +1,9 @@
 """Writes a graph as a .tflite file, in operators and types that LiteRT has kernels for."""
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.formats.tflite.writer import elementwise, layers, movement
-from lanewise.formats.tflite.writer.sheet import Sheet
-from lanewise.formats.tflite.writer.simplifying import simplified
+from lanewise.export.tflite import elementwise, layers, movement
+from lanewise.export.tflite.simplifying import simplified
+from lanewise.export.tflite.subgraph import Subgraph
 from lanewise.graph import OpenSizeError, Source, Tensor
 
 _WRITERS = elementwise.WRITERS | layers.WRITERS | movement.WRITERS
@@ -27,18 +27,18 @@ def as_tflite(source: Source) -> bytes:
         raise _refusal(["its state"])
 
     missing: dict[str, None] = {}
-    sheet = Sheet(graph, [x.name for x in source.inputs], [x.name for x in source.outputs])
+    subgraph = Subgraph(graph, [x.name for x in source.inputs], [x.name for x in source.outputs])
     for node in graph.nodes:
         try:
             if node.symbols or type(node.op) not in _WRITERS:
                 raise UnsupportedError("on sizes that depend on data" if node.symbols else "")
-            _WRITERS[type(node.op)](sheet, node.op, node)
+            _WRITERS[type(node.op)](subgraph, node.op, node)
         except UnsupportedError as error:
             missing[f"{node.op.name} {error}".strip()] = None
     if missing:
         raise _refusal(list(missing))
     try:
-        return sheet.to_bytes()
+        return subgraph.to_bytes()
     except UnsupportedError as error:
         raise _refusal([f"an input or output {error}"]) from None
 

@@ -27,11 +27,11 @@ class _Operator:
     options: dict[str, Any]
 
 
-class Sheet:
+class Subgraph:
     def __init__(self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self.graph = graph
         self.quants: dict[Tensor, Quant] = {}
-        #: The tensors that an operator on the sheet makes.
+        #: The tensors that an operator in the subgraph makes.
         self.made: set[Tensor] = set()
         self._names = (inputs, outputs)
         self._operators: list[_Operator] = []
@@ -85,8 +85,8 @@ class Sheet:
         return model.to_bytes()
 
 
-#: `(sheet, node.op, node)`: writes the node, or says by `UnsupportedError` why it can't.
-Writer: TypeAlias = Callable[[Sheet, Any, Node], object]
+#: `(subgraph, node.op, node)`: writes the node, or says by `UnsupportedError` why it can't.
+Writer: TypeAlias = Callable[[Subgraph, Any, Node], object]
 
 
 def ints(values: Any) -> Tensor:

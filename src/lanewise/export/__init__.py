@@ -1,0 +1,1 @@
+"""Writes a graph or a program for use outside lanewise."""
