@@ -4,15 +4,14 @@ The loops do nothing but arithmetic, or nothing but reading, which no kernel can
 """
 
 import ctypes
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import accumulate
 from operator import add, or_
-
-import numpy as np
+from threading import Barrier
+from timeit import timeit
 
 from lanewise.base.memory import aligned_zeros
 from lanewise.base.system import usable_cores
@@ -81,20 +80,27 @@ def measured_roofs(target: str, threads: int) -> Roofs | None:
 
 
 def _calls_per_second(threads: int, call: Callable[..., int], size: int, *arguments: int) -> float:
-    """Of all threads together, each with a block of `size` bytes as its first argument."""
+    """Of all threads together, each with a block of `size` bytes as its first argument.
+
+    Each goes on until all have had their tries, so none has the machine to itself. Its own best
+    try counts, since a try that all must start together would measure how long they take to wake.
+    """
+    start, done = Barrier(threads), set[int]()
     blocks = [aligned_zeros(size) for _ in range(threads)]
     for block in blocks:
         block.fill(0)  # Untouched pages would all be the system's one page of zeros.
 
-    def span(address: int) -> tuple[float, float]:
-        start = time.perf_counter()
-        call(address, *arguments)
-        return start, time.perf_counter()
+    def rate(thread: int) -> float:
+        address, times = blocks[thread].ctypes.data, []
+        start.wait()
+        while len(done) < threads:
+            times.append(timeit(partial(call, address, *arguments), number=1))
+            if len(times) == _TRIES:
+                done.add(thread)
+        return 1 / min(times)
 
-    addresses = [block.ctypes.data for block in blocks]
     with ThreadPoolExecutor(threads) as pool:
-        tries = (list(pool.map(span, addresses)) for _ in range(_TRIES))
-        return threads / min(float(np.ptp(spans)) for spans in tries)
+        return sum(pool.map(rate, range(threads)))
 
 
 def operations_per_round(on: Target) -> tuple[int, int]:
