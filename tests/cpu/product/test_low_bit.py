@@ -5,7 +5,8 @@ import pytest
 
 from lanewise.graph.dims import symbol
 from lanewise.ops.activations import relu
-from lanewise.ops.low_bit_matmul import LowBitMatMul, unpacked
+from lanewise.ops.encodings import Packed, unpacked
+from lanewise.ops.low_bit import LowBitMatMul
 from tests.support import TARGETS, check, examples, kernels_of, noise
 
 
@@ -29,7 +30,7 @@ def test_the_kernel_matches_its_definition(target, seed):
     settings = {"target": target, "shapes": [(*shape, x.shape[-1])]}
 
     def build(b, x):
-        return b.apply(relu, b.apply(LowBitMatMul(bits), x, packed, scales, zeros))
+        return b.apply(relu, b.apply(LowBitMatMul(Packed(bits)), x, packed, scales, zeros))
 
     one, two = (check(build, x, threads=count, **settings) for count in (1, 2))
     np.testing.assert_array_equal(one, two)

@@ -17,7 +17,7 @@ from lanewise.ops.control import ControlFlow
 from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.indexing import Indexing
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.low_bit_matmul import LowBitMatMul
+from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement
 

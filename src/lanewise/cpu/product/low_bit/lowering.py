@@ -16,13 +16,16 @@ from lanewise.graph import NDArray, View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import ceil_div, product
 from lanewise.graph.tensor import F16, F32, F64, U8, U32
-from lanewise.ops.low_bit_matmul import LowBitMatMul
+from lanewise.ops.encodings import Packed
+from lanewise.ops.low_bit import LowBitMatMul
 
 #: A panel is unpacked anew for this many tiles of rows, which meanwhile stay in the cache.
 _BAND_TILES = 32
 
 
 def _has_kernel(op: LowBitMatMul, inputs: Tensors, outputs: Tensors) -> bool:
+    if not isinstance(op.encoding, Packed) or len(inputs) != 4:
+        return False
     x, packed, scales, zeros = inputs
     is_constant = all(part.data is not None for part in inputs[1:]) and packed.size != 0
     has_whole_words = packed.shape[-1] % U32.itemsize == 0
@@ -34,6 +37,7 @@ def _has_kernel(op: LowBitMatMul, inputs: Tensors, outputs: Tensors) -> bool:
 def lower_low_bit(
     op: LowBitMatMul, plan: Plan, x: View, *constants: View, out: Output[View]
 ) -> None:
+    assert isinstance(op.encoding, Packed)
     packed, scales, zeros = (np.asarray(view.data) for view in constants)
     tile, depth = low_bit_tile(plan.target), x.shape[-1]
     width, band = tile.columns(plan.target.lanes), _BAND_TILES * tile.rows
@@ -41,7 +45,7 @@ def lower_low_bit(
     offsets = zeros.astype(F64) * scales
     is_exact = bool((offsets == offsets.astype(F32)).all())
     weights = LowBitWeights(
-        op.bits, is_exact, *(_panels(y, width) for y in (fields, scales, zeros))
+        op.encoding.bits, is_exact, *(_panels(y, width) for y in (fields, scales, zeros))
     )
     out, (x,) = out.merged_with(plan.dense(as_float32(plan, x), rows_only=True), keep=1)
     floats = View.fresh((depth, width), F32, per_thread=True)

@@ -11,8 +11,9 @@ from lanewise.graph.dims import ceil_div, fixed, product
 from lanewise.graph.tensor import U8
 from lanewise.ops.arithmetic import add, multiply, subtract
 from lanewise.ops.casts import cast
+from lanewise.ops.encodings import Packed, unpacked
 from lanewise.ops.indexing import Gather
-from lanewise.ops.low_bit_matmul import LowBitMatMul, unpacked
+from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import matmul
 from lanewise.ops.movement import Pad
 from lanewise.ops.shapes import expand_dims, reshape, resolve_axis, transpose
@@ -54,7 +55,8 @@ def _matmul_n_bits(
         rows = expand_dims(b, x, [0]) if x.rank == 1 else x
         if missing := -k % block_size:
             rows = b.apply(Pad((*[(0, 0)] * (rows.rank - 1), (0, missing))), rows)
-        y = reshape(b, b.apply(LowBitMatMul(bits), rows, weights, *parameters), (*x.shape[:-1], n))
+        op = LowBitMatMul(Packed(bits))
+        y = reshape(b, b.apply(op, rows, weights, *parameters), (*x.shape[:-1], n))
     else:
         steps = _unpacked(weights.reshape(n, -1), n, blocks * block_size, bits)[:, :k]
         scale, zero = (b.apply(Gather(1), y, _values(groups).ravel()[:k]) for y in parameters)
