@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,6 +62,9 @@ class CachedSource(Source):
         self.inputs, self.outputs = outline.inputs, outline.outputs
         self._identity = (self._file.digest, outline.external, fallback, subgraph)
 
+    def digests(self) -> list[str]:
+        return [self._file.digest, *(x.digest for _, x in sorted(self._external.items()))]
+
     def plans(self) -> PlanCache:
         identity = self._identity, [x.shape for x in self.inputs]  # A copy may leave more open.
         # A custom operator may be registered after the model has been loaded.
@@ -104,6 +108,17 @@ class CachedSource(Source):
     def _keep_external(self, files: Mapping[str, bytes], path: Path | None) -> dict[str, str]:
         self._external = {x: Original(data, path and path.parent / x) for x, data in files.items()}
         return {location: file.digest for location, file in self._external.items()}
+
+
+def checksum(source: Source) -> str:
+    """The SHA-256 of the model's file, or with external data that of all the files' sums."""
+    if isinstance(source, CachedSource):
+        digests = source.digests()
+    else:
+        data, beside = source.stored()
+        files = (data, *(beside[name] for name in sorted(beside)))
+        digests = [hashlib.sha256(file).hexdigest() for file in files]
+    return hashlib.sha256("".join(digests).encode()).hexdigest() if digests[1:] else digests[0]
 
 
 def may_cache(model: bytes) -> bool:

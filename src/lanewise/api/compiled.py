@@ -22,7 +22,10 @@ from lanewise.tracing.recording import Build
 @scopes.once_per_scope
 def in_force(scope: scopes.Scope) -> tuple[scopes.Scope, Machine]:
     """The caller's scope, and its machine. Another thread may change the defaults at any time."""
-    return scope, Machine.of(settings.of(scope))
+    chosen = settings.of(scope)
+    if not isinstance(chosen.precision, str):  # A recipe says nothing of operators and functions.
+        chosen = chosen.overridden(precision="float32")
+    return scope, Machine.of(chosen)
 
 
 default_machine = scopes.once_per_scope(lambda _: in_force()[1])

@@ -10,6 +10,7 @@ from lanewise.api.settings import checked_settings
 from lanewise.base import settings
 from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError, needing_memory
 from lanewise.base.forking import no_fork
+from lanewise.base.precision import Recipe
 
 
 @no_fork()
@@ -20,14 +21,16 @@ def load(
     threads: int | None = None,
     power_mode: str | int | None = None,
     target: str | None = None,
+    precision: str | os.PathLike[str] | Recipe | None = None,
     fallback: bool = True,
     cache: bool = True,
 ) -> Model:
     """Reads a .tflite or .onnx model, from a path or from bytes, and compiles it.
 
-    Settings that are not given are the process's defaults. `fallback=False` refuses a model that
-    needs `onnx.reference` for an operator. `cache=False` keeps the model's weights off the disk,
-    at the cost of planning it in every process.
+    Settings that are not given are the process's defaults. `precision` is "float32", "16-bit",
+    "8-bit" or the path of a recipe from `tune`. `fallback=False` refuses a model that needs
+    `onnx.reference` for an operator. `cache=False` keeps the model's weights off the disk, at the
+    cost of planning it in every process.
 
     >>> import numpy as np, lanewise as lw, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +39,9 @@ def load(
     >>> model(np.array([-1, 2], np.float32))
     array([0., 2.], dtype=float32)
     """
-    chosen = settings.current().overridden(**checked_settings(threads, power_mode, target))
+    chosen = settings.current().overridden(
+        **checked_settings(threads, power_mode, target, precision)
+    )
     if isinstance(model, bytes | bytearray | memoryview):
         return compiled_model(source_of(bytes(model), fallback=fallback, cache=cache), chosen)
     if not isinstance(model, str | os.PathLike):

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.api import display
-from lanewise.api.cached_source import CachedSource, source_of
+from lanewise.api.cached_source import CachedSource, checksum, source_of
 from lanewise.api.engine import NO_CHOICE, Choice, Engine, Wanted
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
+from lanewise.base.precision import Recipe
 from lanewise.base.settings import Settings
 from lanewise.graph import NDArray, Source, TensorInfo
 from lanewise.graph.source import StateValues
@@ -47,6 +48,8 @@ class Model:
     """
 
     def __init__(self, source: Source, settings: Settings) -> None:
+        if isinstance(settings.precision, Recipe):
+            settings.precision.require_model(checksum(source))
         self._source = source
         self.settings = settings
         plans = source.plans() if isinstance(source, CachedSource) else None
@@ -112,6 +115,26 @@ class Model:
         'reference'
         """
         return self._engine.machine.target.name
+
+    @property
+    def precision(self) -> str:
+        """How narrow its arithmetic may be: "float32", "16-bit", "8-bit", or "tuned" by a recipe.
+
+        >>> lw.load("mnist.onnx", precision="16-bit").precision
+        '16-bit'
+        """
+        precision = self.settings.precision
+        return precision if isinstance(precision, str) else "tuned"
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """Each layer's arithmetic, if it was tuned or loaded with a recipe.
+
+        >>> lw.load("mnist.onnx").recipe is None
+        True
+        """
+        precision = self.settings.precision
+        return None if isinstance(precision, str) else precision
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs on inputs in the model's order. Returns one array, or a tuple of several."""
@@ -232,6 +255,8 @@ class Model:
         with self._turns.lock:
             states = copy.deepcopy(self._values)
         settings = asdict(self.settings)
+        if self.recipe:
+            settings["precision"] = self.recipe.as_json()
         stored = {
             "version": PICKLE_VERSION,
             "file": bytes(data),
@@ -327,6 +352,8 @@ def restore(stored: Mapping[str, Any]) -> Model:
         )
     own = limits.Limits(**stored["limits"]) if "limits" in stored else limits.current()
     kept = Settings(**stored["settings"], limits=own)
+    if not isinstance(kept.precision, str):
+        kept = replace(kept, precision=Recipe.from_json(kept.precision))
     try:
         find_target(kept.target)
     except ArgumentError:  # It was made on another kind of CPU.

@@ -9,6 +9,7 @@ from typing import Any
 from lanewise.base import scopes
 from lanewise.base.errors import ArgumentError
 from lanewise.base.limits import Limits
+from lanewise.base.precision import Precision, checked_precision
 
 MOST_THREADS = 1024
 _CACHE_MEGABYTES = 4096
@@ -22,6 +23,7 @@ class Settings:
     power_mode: str = "no_bind"
     target: str | None = None
     limits: Limits = field(default_factory=Limits)
+    precision: Precision = "float32"
 
     def overridden(self, **changes: Any) -> "Settings":
         return replace(self, **{name: x for name, x in changes.items() if x is not None})
@@ -34,13 +36,15 @@ def current() -> Settings:
 def of(scope: scopes.Scope) -> Settings:
     """What `configure` has set, and otherwise what the environment says."""
     values = scope.values()
-    given = {name: values.get(name) for name in ("threads", "power_mode", "target")}
+    given = {name: values.get(name) for name in ("threads", "power_mode", "target", "precision")}
     settings = Settings(limits=Limits.among(values)).overridden(**given)
     if settings.target is None and (target := os.environ.get("LANEWISE_TARGET", "").strip()):
         settings = replace(settings, target=target.lower())
     if settings.threads is None and (threads := os.environ.get("LANEWISE_THREADS", "").strip()):
         count = int(threads) if threads.isdecimal() else threads
         settings = replace(settings, threads=checked_threads(count, "LANEWISE_THREADS"))
+    if given["precision"] is None and (word := os.environ.get("LANEWISE_PRECISION", "").strip()):
+        settings = replace(settings, precision=checked_precision(word, "LANEWISE_PRECISION"))
     return settings
 
 

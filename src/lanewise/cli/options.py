@@ -14,6 +14,10 @@ Target = Annotated[
     str | None,
     Option(help="The instruction set: avx512, avx2, sse4, neon or reference. [default: the best]"),
 ]
+Precision = Annotated[
+    str | None,
+    Option(metavar="P", help="float32, 16-bit, 8-bit, or a recipe from `tune`. [default: float32]"),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Shapes = Annotated[
     list[str] | None,

@@ -38,9 +38,8 @@ class LanewiseBackend(Backend):
         """Of the keywords, it takes those of `lanewise.load`. The runner also passes its own."""
         if not cls.supports_device(device):
             raise ArgumentError(f"the device is {device!r}, but lanewise runs on 'CPU'")
-        settings = {
-            k: kwargs[k] for k in ("threads", "power_mode", "target", "fallback") if k in kwargs
-        }
+        known = ("threads", "power_mode", "target", "precision", "fallback")
+        settings = {name: kwargs[name] for name in known if name in kwargs}
         return PreparedModel(load(model.SerializeToString(), **settings))
 
     @classmethod

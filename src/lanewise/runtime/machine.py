@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from lanewise.base.forking import no_fork
 from lanewise.base.limits import Limits
+from lanewise.base.precision import Precision
 from lanewise.base.settings import Settings
 from lanewise.base.system import usable_cores
 from lanewise.lang import Target
@@ -21,6 +22,7 @@ class Machine:
     #: A core for each thread, if the power mode pins them.
     cores: tuple[int, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    precision: Precision = "float32"
 
     @staticmethod
     @no_fork()
@@ -28,4 +30,4 @@ class Machine:
         threads = settings.threads or usable_cores()
         cores = pinned_cores(settings.power_mode, threads)
         target = verified(find_target(settings.target))
-        return Machine(target, len(cores) or threads, cores, settings.limits)
+        return Machine(target, len(cores) or threads, cores, settings.limits, settings.precision)

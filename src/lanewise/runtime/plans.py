@@ -43,7 +43,9 @@ class PlanCache:
         """What `build` gives, or gave in any process. `key` is made of numbers and text."""
         if machine.target == REFERENCE:
             return build()
-        name = entry_name("plan", self._identity, astuple(machine.target), key)
+        precision = machine.precision
+        layers = precision if isinstance(precision, str) else precision.layers
+        name = entry_name("plan", self._identity, astuple(machine.target), layers, key)
         with contextlib.suppress(KeyError):
             return cast("Value", fetch(self._disk, name, machine))
         value = build()

@@ -58,6 +58,9 @@ class Job:
         arrays = (self.fixed[name].tobytes() for name in sorted(self.fixed))
         for part in (data, *beside.values(), *arrays):
             digest.update(part)
+        if self.model.precision != "float32":
+            recipe = self.model.recipe
+            digest.update(ascii(recipe.layers if recipe else self.model.precision).encode())
         return digest.hexdigest()[:12]
 
     def digest(self, *contents: bytes) -> str:

@@ -8,7 +8,7 @@ from lanewise.api.display import quant_text
 from lanewise.cli.inputs.bundles import ModelFile, models_at
 from lanewise.cli.inputs.embedded import embedded_labels, metadata_of
 from lanewise.cli.inputs.made_up import likely_shape, shapes_from
-from lanewise.cli.options import AsJson, ModelPath, Shapes, Target
+from lanewise.cli.options import AsJson, ModelPath, Precision, Shapes, Target
 from lanewise.cli.results.steps import covered, number, step_json, step_title
 from lanewise.cli.terminal import amount, counted, say, shape_text, show_json, show_table
 from lanewise.graph import TensorInfo
@@ -16,12 +16,16 @@ from lanewise.runtime.steps import StepInfo
 
 
 def command(
-    model: ModelPath, shapes: Shapes = None, target: Target = None, as_json: AsJson = False
+    model: ModelPath,
+    shapes: Shapes = None,
+    target: Target = None,
+    precision: Precision = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show a model's inputs, outputs, metadata and steps."""
     documents = []
     for position, file in enumerate(models_at(model)):
-        loaded = file.load(target=target)
+        loaded = file.load(target=target, precision=precision)
         steps = _steps(loaded, shapes_from(shapes or (), loaded))
         if as_json:
             documents.append(_document(file, loaded, steps))

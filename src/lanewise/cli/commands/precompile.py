@@ -14,7 +14,7 @@ from lanewise.base.errors import Error
 from lanewise.base.settings import cache_folder
 from lanewise.cli.inputs.bundles import models_at
 from lanewise.cli.inputs.made_up import feeds_for_timing, inputs_for
-from lanewise.cli.options import AsJson, Shapes, Target, Threads
+from lanewise.cli.options import AsJson, Precision, Shapes, Target, Threads
 from lanewise.cli.terminal import counted, duration, progress, remark, say, show_json
 from lanewise.graph import NDArray
 from lanewise.llvm.cache import DiskCache
@@ -27,6 +27,7 @@ def command(
     shapes: Shapes = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile models into the cache ahead of time."""
@@ -37,7 +38,7 @@ def command(
         for file in files:
             advance(file.name)
             start, before = time.perf_counter(), counts.compiled
-            model = file.load(threads=threads, target=target)
+            model = file.load(threads=threads, target=target, precision=precision)
             _try_out(file.name, model, feeds_for_timing(model, (), shapes or ()).arrays)
             if model.format == "tflite":
                 _compile_for_interpreter(file.name, model, shapes or ())

@@ -12,7 +12,7 @@ from lanewise.bench.machine import description
 from lanewise.cli.files import check_output, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing
-from lanewise.cli.options import AsJson, ModelPath, Shapes, Target, Threads, TimingInputs
+from lanewise.cli.options import AsJson, ModelPath, Precision, Shapes, Target, Threads, TimingInputs
 from lanewise.cli.results.page import profile_page
 from lanewise.cli.results.steps import (
     TIMING_TITLES,
@@ -37,12 +37,13 @@ def command(
     shapes: Shapes = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Time each step of a model, beside the limits of this machine."""
     check_output(html, [model, trace, *(inputs or ())], (".html", ".htm"), b"<!doctype html>")
-    check_output(trace, [model, *(inputs or ())], (".json",), b'{"traceEvents"')
-    loaded = one_model_at(model).load(threads=threads, target=target)
+    check_output(trace, [model, precision, *(inputs or ())], (".json",), b'{"traceEvents"')
+    loaded = one_model_at(model).load(threads=threads, target=target, precision=precision)
     feeds = feeds_for_timing(loaded, inputs or (), shapes or ())
     profile = loaded.profile(feeds.arrays, repeats=repeats)
     if html:

@@ -17,7 +17,7 @@ from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.feeds import Feeds
 from lanewise.cli.inputs.labels import read_labels
 from lanewise.cli.inputs.preparation import Preparation, normalization_from, size_from
-from lanewise.cli.options import AsJson, ModelPath, Target, Threads
+from lanewise.cli.options import AsJson, ModelPath, Precision, Target, Threads
 from lanewise.cli.results.drawing import drawn
 from lanewise.cli.results.findings import Reading, show_findings
 from lanewise.cli.results.interpretation import interpret
@@ -60,18 +60,20 @@ def command(
     ] = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a model on files, and show what it found."""
     suffix = output.suffix.lower() if output else None
     if suffix not in (None, ".npz", ".png", ".jsonl"):
         raise lw.ArgumentError(f"-o is {output}, but must end in .npz, .png or .jsonl")
-    check_output(output, [model, labels, *(inputs or ())])
+    check_output(output, [model, labels, precision, *(inputs or ())])
     normalization = normalization_from(value_range, mean, std)
     preparation = Preparation(normalization, size_from(size), bgr, rate)
     reading = Reading(read_labels(labels, encoding) if labels else None, top, threshold)
     # A cluster's workers bring their own threads.
-    loaded = one_model_at(model).load(threads=threads or (1 if dask else None), target=target)
+    threads = threads or (1 if dask else None)
+    loaded = one_model_at(model).load(threads=threads, target=target, precision=precision)
     feeds = Feeds(loaded, preparation)
     files = feeds.add_named(inputs or ())
     imported = tuple(read_bytes(Path(x)) for x in context.find_root().params["sources"] or ())
