@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewise.base.errors import ArgumentError
 from lanewise.base.files import replacing
-from lanewise.export.tflite import as_tflite
+from lanewise.exporting.tflite import as_tflite
 from lanewise.graph import Source
 
 

@@ -55,7 +55,7 @@ class TracedSource(Source):
         return replace(graph, outputs=tuple(by_name[name] for name in outputs)).pruned()
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
-        from lanewise.export.tflite import as_tflite
+        from lanewise.exporting.tflite import as_tflite
 
         return as_tflite(self), {}
 

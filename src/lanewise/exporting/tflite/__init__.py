@@ -1,9 +1,9 @@
 """Writes a graph as a .tflite file, in operators and types that LiteRT has kernels for."""
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.export.tflite import elementwise, layers, movement
-from lanewise.export.tflite.simplifying import simplified
-from lanewise.export.tflite.subgraph import Subgraph
+from lanewise.exporting.tflite import elementwise, layers, movement
+from lanewise.exporting.tflite.simplifying import simplified
+from lanewise.exporting.tflite.subgraph import Subgraph
 from lanewise.graph import OpenSizeError, Source, Tensor
 
 _WRITERS = elementwise.WRITERS | layers.WRITERS | movement.WRITERS

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.export.tflite.functions import spelled_function
-from lanewise.export.tflite.layers import padding_of
+from lanewise.exporting.tflite.functions import spelled_function
+from lanewise.exporting.tflite.layers import padding_of
 from lanewise.graph import Builder, DType, Graph, Node, Tensor, constant
 from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import BOOL, F16, F32, I32, I64

@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.export.tflite.subgraph import Subgraph, Writer, ints, like
+from lanewise.exporting.tflite.subgraph import Subgraph, Writer, ints, like
 from lanewise.formats.tflite import schema
 from lanewise.graph import Node, Tensor
 from lanewise.ops.indexing import Gather

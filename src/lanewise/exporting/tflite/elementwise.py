@@ -1,7 +1,7 @@
 """Elementwise operators that the format has."""
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.export.tflite.subgraph import Subgraph, Writer
+from lanewise.exporting.tflite.subgraph import Subgraph, Writer
 from lanewise.graph import Node
 from lanewise.graph.tensor import BOOL
 from lanewise.ops.arithmetic import Where

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.export.tflite.subgraph import Subgraph, Writer, ints, like
+from lanewise.exporting.tflite.subgraph import Subgraph, Writer, ints, like
 from lanewise.formats.tflite.builtins import SAME, VALID
 from lanewise.graph import Node, Quant, Tensor, constant
 from lanewise.ops.convolution import Conv, ConvTranspose
