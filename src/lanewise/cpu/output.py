@@ -2,57 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from lanewise.graph import DType, Shape, View
-from lanewise.graph.views import merge_axes
+from lanewise.graph import Shape, View
+from lanewise.graph.destination import Destination
 from lanewise.lang import Array, Lanes, Position, Size, Vec
 from lanewise.lang.index import least, most
 
 Memory = TypeVar("Memory", View, Array)
 
 
-class Epilogue(Protocol):
-    def vector(self, *operands: Vec) -> Vec: ...
-
-
 @dataclass(frozen=True)
-class Output(Generic[Memory]):
-    """`out[position] = value` stores `epilogue(value, *operands at that position)`.
+class Output(Destination[Memory]):
+    """`out[position] = value` stores through the epilogue.
 
-    A kernel that writes this way fuses with any elementwise steps without knowing of them. The
-    operands have the array's shape, except that one with a shorter last axis goes on as zeros.
     The plan holds an `Output` of views, and the kernel sees one of arrays.
     """
-
-    array: Memory
-    epilogue: Epilogue | None = None
-    operands: tuple[Memory, ...] = ()
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.array.dtype
-
-    @property
-    def parts(self) -> list[Memory]:
-        parts = list(self.operands)
-        parts.insert(0, self.array)
-        return parts
-
-    def with_parts(self, parts: Sequence[Memory]) -> Output[Memory]:
-        return replace(self, array=parts[0], operands=tuple(parts[1:]))
-
-    def each(self, change: Callable[[Memory], Memory]) -> Output[Memory]:
-        """With the same change of view made to the array and to every operand."""
-        return self.with_parts([change(part) for part in self.parts])
 
     def reshape(self: Output[View], shape: Shape) -> Output[View] | None:
         views = []
@@ -84,11 +52,6 @@ class Output(Generic[Memory]):
         views = [view for view in map(joined, self.parts) if view is not None]
         return self.with_parts(views) if len(views) == len(self.parts) else None
 
-    def merged_with(self: Output[View], *views: View, keep: int) -> tuple[Output[View], list[View]]:
-        """The output and `views` with as few axes before the last `keep` as all of them allow."""
-        merged = merge_axes([*self.parts, *views], keep=keep)
-        return self.with_parts(merged[: len(self.parts)]), merged[len(self.parts) :]
-
     def at(self: Output[Array], *leading: Size | slice) -> Output[Array]:
         return self.each(lambda array: array.at(*leading))
 
@@ -96,7 +59,9 @@ class Output(Generic[Memory]):
         """What would be stored for `value`."""
         if self.epilogue is None:
             return value
-        return self.epilogue.vector(value, *(self._load(x, position) for x in self.operands))
+        operands = (self._load(x, position) for x in self.operands)
+        result: Vec = self.epilogue.vector(value, *operands)
+        return result
 
     def __setitem__(self: Output[Array], position: Position, value: Vec) -> None:
         self.array[position] = self.finished(position, value)

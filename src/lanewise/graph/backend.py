@@ -55,6 +55,9 @@ class Backend:
     def __getitem__(self, op: Op) -> Lowering:
         return next(self._lowerings[x] for x in type(op).__mro__ if x in self._lowerings)
 
+    def knows(self, kind: type) -> bool:
+        return not self._lowerings.keys().isdisjoint(kind.__mro__)
+
     def has_kernel(self, node: Node) -> bool:
-        is_known = not self._lowerings.keys().isdisjoint(type(node.op).__mro__)
+        is_known = self.knows(type(node.op))
         return is_known and self[node.op].when(node.op, node.inputs, node.outputs)

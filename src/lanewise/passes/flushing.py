@@ -18,6 +18,7 @@ from lanewise.graph.dims import typical
 from lanewise.graph.tensor import F32, F64
 from lanewise.ops.activations import relu, relu6
 from lanewise.ops.arithmetic import add, bitwise_and, less_equal
+from lanewise.ops.control import If
 from lanewise.ops.convolution import Conv
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.reduction import Reduce
@@ -47,6 +48,7 @@ class _Interval(NamedTuple):
 def flush_tiny_weights(graph: Graph, backend: Backend, finish: Callable[[Graph], Graph]) -> Graph:
     """The graph after the passes of `finish`, which may get two paths to work on."""
     is_plain = all(x.dtype == F32 for x in graph.inputs) and not graph.states
+    is_plain &= backend.knows(If)
     is_plain &= all(backend.has_kernel(x) and not x.unknowns for x in graph.nodes)
     if not is_plain or not any(map(_has_tiny_weights, graph.nodes)):
         return finish(graph)

@@ -8,6 +8,7 @@ from lanewise.base.settings import dump
 from lanewise.graph import Graph
 from lanewise.graph.backend import Backend
 from lanewise.graph.text import as_text
+from lanewise.ops.attention import Attention
 from lanewise.ops.casts import Dequantize
 from lanewise.passes.flushing import flush_tiny_weights
 from lanewise.passes.folding import fold_constants
@@ -56,7 +57,8 @@ def optimise(graph: Graph, backend: Backend) -> Graph:
 
     graph = optimise_bodies(graph, partial(optimise, backend=backend))
     _dump("00_built", graph)
-    graph = after(graph, *_PATTERNS, settle_layout, find_global_means)
+    patterns = (x for x in _PATTERNS if x is not find_attention or backend.knows(Attention))
+    graph = after(graph, *patterns, settle_layout, find_global_means)
     graph = after(graph, compute_on_integers, backend=backend)
     graph = after(graph, average_integers, fold_constants, absorb_scales, absorb_padding)
     return flush_tiny_weights(graph, backend, finish)

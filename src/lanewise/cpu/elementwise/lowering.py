@@ -22,9 +22,7 @@ def _has_formula(op: Elementwise, inputs: Tensors, outputs: Tensors) -> bool:
 def lower_elementwise(
     op: Elementwise, plan: Plan, x: View, *others: View, out: Output[View]
 ) -> None:
-    assert out.epilogue is None, "fusion joins elementwise steps into one formula"
-    operands = tuple(other.broadcast_to(out.shape) for other in others)
-    run_map(plan, x, Output(out.array, op, operands))
+    run_map(plan, x, out.through(op, others))
 
 
 def _fused_windows(op: Fused, *inputs: Tensor) -> Sequence[Window | None] | None:
@@ -35,11 +33,7 @@ def _fused_windows(op: Fused, *inputs: Tensor) -> Sequence[Window | None] | None
 
 @CPU.lowers(Fused, when=always, row_windows=_fused_windows)
 def lower_fused(op: Fused, plan: Plan, *inputs: View, out: Output[View]) -> None:
-    operands = []
-    for at, view in enumerate(inputs[op.arity :], op.arity):
-        last = view.shape[-1:] if at in op.short else out.shape[-1:]
-        operands.append(view.broadcast_to((*out.shape[:-1], *last)))
-    fused = Output(out.array, op.epilogue, tuple(operands))
+    fused = out.through(op.epilogue, inputs[op.arity :], [at - op.arity for at in op.short])
     CPU[op.op].lower(op.op, plan, *inputs[: op.arity], out=fused)
 
 

@@ -14,6 +14,7 @@ from lanewise.cpu.output import Output
 from lanewise.cpu.schedule.chains import Chain, find_chains
 from lanewise.cpu.schedule.steps import Step
 from lanewise.graph import Checks, Dim, Graph, Node, Tensor, View
+from lanewise.graph.destination import places_for
 from lanewise.graph.dims import is_fixed, larger, smaller
 from lanewise.lang import Array, Launch, Size, Target, Work, as_scalar, convert, kernel
 from lanewise.runtime.steps import StepInfo
@@ -72,7 +73,7 @@ class Planner(Plan):
         outer = self._node
         self._copies = {}  # The inputs' memory may have changed since a copy of it was made.
         views = dict(zip(graph.inputs, inputs, strict=True))
-        places = _places(graph, outputs)
+        places = places_for(graph, outputs)
 
         def view_of(tensor: Tensor) -> View:
             if tensor not in views:
@@ -172,20 +173,3 @@ def _footprint(view: View) -> Dim:
     for length, stride in zip(view.shape, view.strides, strict=True):
         size = size if stride == 0 else size * length
     return size
-
-
-def _places(graph: Graph, outputs: Sequence[View]) -> dict[Tensor, View]:
-    """Where tensors should be made so that they need not be copied: in the graph's outputs, and
-    in the concatenations and pads that they are part of."""
-    made = {tensor for node in graph.nodes for tensor in node.outputs}
-    places = {x: view for x, view in zip(graph.outputs, outputs, strict=True) if x in made}
-    for node in reversed(graph.nodes):
-        result = node.outputs[0]
-        if node.op.assembles and result not in places:
-            places[result] = View.fresh(result.shape, result.dtype)
-        if result in places:
-            wishes = node.op.place(places[result], *node.inputs)
-            for tensor, view in zip(node.inputs, wishes, strict=True):
-                if view and tensor in made and view.has_dense_rows:
-                    places.setdefault(tensor, view)
-    return places
