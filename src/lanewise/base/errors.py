@@ -56,6 +56,16 @@ class OutOfMemoryError(Error, MemoryError):
     """
 
 
+class DeviceError(Error, RuntimeError):
+    """A GPU that can't be had, or that is lost or fails while it runs.
+
+    >>> try:
+    ...     model = lw.load("mnist.onnx", target="gpu")
+    ... except lw.DeviceError:
+    ...     model = lw.load("mnist.onnx")
+    """
+
+
 class LimitError(ModelError):
     """A model that is past one of the limits. Unlike other faults, no branch may put it off.
 

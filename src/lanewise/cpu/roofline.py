@@ -20,7 +20,7 @@ from lanewise.graph.tensor import F32, I32
 from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
 from lanewise.lang.control import loop
 from lanewise.lang.dots import INT16, Dot, byte_dot
-from lanewise.lang.host import REFERENCE, find_target
+from lanewise.lang.host import REFERENCE, WEBGPU, find_target
 from lanewise.llvm.code import Routine, load
 
 #: Sizes that lie in the first, second and third cache of most CPUs, and beyond them.
@@ -52,9 +52,9 @@ class Roofs:
 
 @cache
 def measured_roofs(target: str, threads: int) -> Roofs | None:
-    """None for the reference target, which generates no code."""
+    """None for a target that generates no code for the CPU."""
     on = find_target(target)
-    if on == REFERENCE:
+    if on in (REFERENCE, WEBGPU):
         return None
     threads = min(threads, usable_cores())
     codes = load([Routine(x) for x in (multiply_floats, multiply_bytes, read_memory)], on)

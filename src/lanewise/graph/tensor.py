@@ -73,6 +73,13 @@ class Tensor:
         return None if self.holds_sizes else self.value
 
 
+class OnDevice:
+    """A user's array that lies on a GPU. Only the user may bring it into the CPU's memory."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+
 def require_within_limits(shape: Shape, dtype: DType) -> None:
     """For a tensor that a file names. Its open sizes are held to the limits by each run."""
     limits.require("rank", len(shape), "a tensor has {} axes")

@@ -13,6 +13,9 @@ from lanewise.lang.targets import Target
 
 #: Runs every operator on its NumPy definition, and generates no code.
 REFERENCE = Target("reference", triple="", cpu="", features=(), lanes=1, registers=0)
+#: Any adapter of WebGPU. Only formulas are traced for it, one lane at a time, and without `fma`,
+#: which WGSL may round twice.
+WEBGPU = replace(REFERENCE, name="gpu", converts_float16=True, has_nan_maximum=True)
 #: Before a target's name, this asks for that target's plans and kernels on the CPU at hand.
 SIMULATED = "simulated-"
 
@@ -35,6 +38,8 @@ def find_target(name: str | None = None) -> Target:
     """The named target, by default the fastest."""
     if name == REFERENCE.name:
         return REFERENCE
+    if name == WEBGPU.name:
+        return WEBGPU
     available = (*available_targets(), REFERENCE.name)
     if name is None:
         return find_target(available[0])

@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.graph import NDArray
-from lanewise.lang.host import REFERENCE
+from lanewise.lang.host import REFERENCE, WEBGPU
 from lanewise.llvm.build import PLANNED, build_of
 from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.machine import Machine
@@ -41,7 +41,7 @@ class PlanCache:
 
     def get(self, key: object, machine: Machine, build: Callable[[], Value]) -> Value:
         """What `build` gives, or gave in any process. `key` is made of numbers and text."""
-        if machine.target == REFERENCE:
+        if machine.target in (REFERENCE, WEBGPU):
             return build()
         precision = machine.precision
         layers = precision if isinstance(precision, str) else precision.layers

@@ -1,0 +1,1 @@
+"""The GPU back end: graphs lowered to WGSL compute shaders, and run through WebGPU."""

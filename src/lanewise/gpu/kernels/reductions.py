@@ -1,0 +1,71 @@
+"""Reductions, and gemv, which is a sum of products along rows."""
+
+import numpy as np
+
+from lanewise.gpu.kernels.rows import Rows
+from lanewise.gpu.lowering import GPU, Plan
+from lanewise.gpu.wgsl.teams import MAXIMUM, PRODUCT, SUM
+from lanewise.graph import View
+from lanewise.graph.backend import Tensors, on_floats
+from lanewise.graph.destination import Destination
+from lanewise.graph.dims import product
+from lanewise.graph.tensor import F32
+from lanewise.ops.reduction import Reduce, identity
+
+
+def bits_of(number: float) -> int:
+    with np.errstate(over="ignore"):
+        return int(np.float32(number).view(np.uint32))
+
+
+def largest(rows: Rows, sign: int = 0) -> str:
+    """The bits of each row's maximum, in which a NaN wins. With the sign bit, of its minimum."""
+    k = rows.k
+    key = k.var("vec4u()")
+    for _, x in rows.values(fill=bits_of(-np.inf) ^ sign):
+        k.do(f"{key} = max({key}, to_key({x} ^ vec4u({sign}u)));")
+    return k.let(f"from_key({rows.combined(key, MAXIMUM, 'u32')}) ^ vec4u({sign}u)")
+
+
+def folded(rows: Rows, combine: str = SUM, start: float = 0) -> str:
+    k = rows.k
+    total = k.var(f"vec4f({start})")
+    for _, x in rows.values(fill=bits_of(start)):
+        k.do(f"{total} = {combine.format(total, f'floats({x})')};")
+    return rows.combined(total, combine)
+
+
+def mean(rows: Rows, total: str, count: int) -> str:
+    if count == 0:
+        return rows.k.let("floats(vec4u(NAN))")
+    return rows.k.let(f"{total} / f32({rows.k.number(count)})")
+
+
+def _reduces_floats(op: Reduce, inputs: Tensors, outputs: Tensors) -> bool:
+    return on_floats(op, inputs, outputs) and op.type_for(inputs[0].dtype) in (inputs[0].dtype, F32)
+
+
+@GPU.lowers(Reduce, when=_reduces_floats, takes_epilogue=True)
+def lower_reduce(op: Reduce, plan: Plan, x: View, *, out: Destination[View]) -> None:
+    rows = Rows(op.name, plan, [x], out, op.axes, reduces=True)
+    if op.kind in ("max", "min"):
+        rows.store_reduced(largest(rows, sign=bits_of(-0.0) if op.kind == "min" else 0))
+    else:
+        total = folded(rows, PRODUCT if op.kind == "product" else SUM, identity(op.kind, F32))
+        if op.kind == "mean":
+            total = mean(rows, total, int(product(x.shape[axis] for axis in op.axes)))
+        rows.store_reduced(f"bits({total})")
+    rows.run()
+
+
+def run_gemv(plan: Plan, matrix: View, vector: View, *bias: View, out: Destination[View]) -> None:
+    """Sums over the last axis but one. The other views broadcast to the matrix."""
+    rows = Rows("gemv", plan, [matrix, vector, *bias], out, [matrix.rank - 2], reduces=True)
+    k, (a, x, *biases) = rows.k, rows.arrays
+    total = k.var("vec4f()")
+    for place in rows.places():
+        first, second = (y.load(place.position, place.inside, fill=0) for y in (a, x))
+        k.do(f"{total} = fma(floats({first}), floats({second}), {total});")
+    terms = [rows.combined(total, SUM), *(f"floats({y.load(rows.origin)})" for y in biases)]
+    rows.store_reduced(f"bits({' + '.join(terms)})")
+    rows.run()

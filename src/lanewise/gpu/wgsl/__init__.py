@@ -1,0 +1,1 @@
+"""Writing WGSL: shaders, their arrays, teams of threads, and elementwise formulas."""
