@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lanewise.base.errors import DeviceError
 from lanewise.bench import peers, samples
 from lanewise.bench.zoo import UnavailableError, fetch
+from lanewise.gpu.device import default_device
 from tests.support import rng
 
 pytest.register_assert_rewrite("tests.processes")
@@ -55,3 +57,15 @@ class Zoo:
 def zoo():
     """Published models and inputs. A test that cannot get its file is skipped; in CI it fails."""
     return Zoo()
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The GPU. A test without wgpu or an adapter is skipped; in CI it fails."""
+    try:
+        return default_device()
+    except DeviceError as error:
+        reason = str(error)
+    if os.environ.get("LANEWISE_GPU_REQUIRED"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)

@@ -58,7 +58,9 @@ def empty_folder(tmp_path, monkeypatch):
         for page in PAGES
     ],
 )
-def test_page(page, zoo):
+def test_page(page, zoo, request):
+    if page.name == "gpu.md":
+        request.getfixturevalue("device")
     bring_files("".join(x.code for x in blocks_of(page) if x.remark != "not run"), zoo)
     done = run_page(page)
     assert done.returncode == 0, done.stdout + done.stderr

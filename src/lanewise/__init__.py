@@ -18,6 +18,7 @@ else:
     }
     _ERRORS = (
         "Error",
+        "DeviceError",
         "LimitError",
         "ArgumentError",
         "ModelError",

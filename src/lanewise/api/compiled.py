@@ -1,6 +1,7 @@
 """What eager calls, `jit` and `prepare` share: a built graph, run on arrays of any layout."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import numpy as np
 from lanewise.api.backends import compile
 from lanewise.api.outputs import as_returned, checked_out, checked_outs
 from lanewise.api.patterns import Template, open_shape
+from lanewise.api.places import written_on_device
 from lanewise.base import limits, scopes, settings
 from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Tensor
 from lanewise.graph.dims import evaluate_all
 from lanewise.graph.nodes import as_sequence
+from lanewise.graph.tensor import OnDevice
+from lanewise.lang.host import WEBGPU
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.specialiser import Found, Specialiser
@@ -29,6 +33,8 @@ def in_force(scope: scopes.Scope) -> tuple[scopes.Scope, Machine]:
 
 
 default_machine = scopes.once_per_scope(lambda _: in_force()[1])
+#: For arrays that are on the GPU, whatever the target is.
+gpu_machine = scopes.once_per_scope(lambda _: replace(default_machine(), target=WEBGPU))
 
 
 def graph_of(build: Build, inputs: Sequence[Tensor]) -> Graph:
@@ -67,7 +73,9 @@ def results_of(found: Found, arrays: Sequence[NDArray], out: Any, *, is_single: 
     executable, sizes = found
     with needing_memory("for the result"), limits.applied(executable.machine.limits):
         if out is None:
-            results = executable.run(arrays, sizes)
+            results: Sequence[Any] = executable.run(arrays, sizes)
+        elif any(isinstance(x, OnDevice) for x in arrays):
+            results = written_on_device(out, executable.run(arrays), is_single=is_single)
         else:
             outs = _written(found, arrays, out, is_single)
             results = as_returned(out, outs, is_single=is_single)

@@ -5,8 +5,9 @@ from functools import lru_cache, partial
 from types import NoneType
 from typing import Any, TypeAlias
 
-from lanewise.api.compiled import attempted, exact, general, in_force, results_of
+from lanewise.api.compiled import attempted, exact, general, gpu_machine, in_force, results_of
 from lanewise.api.patterns import templates
+from lanewise.api.places import are_on_device
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, NDArray, Tensor
 from lanewise.runtime.cpython.calls import Form, as_passed, dense
@@ -53,6 +54,9 @@ class Operator(Specialiser):
         if Traced in types:
             refuse_out(out)
             return record(self._build, *operands, typing=self._typing)
+        if are_on_device(operands):
+            arrays = self._typing(operands)
+            return _results(self._find(arrays, gpu_machine()), arrays, out)
         arrays = [x if x is None else dense(x, x.dtype) for x in self._typing(operands)]
         plain = as_passed(operands, arrays)
         scope, machine = in_force()
@@ -63,8 +67,7 @@ class Operator(Specialiser):
         self.admit(
             executable, Form(tuple(x if x is None else type(x) for x in plain), self._is_finite)
         )
-        given = [x for x in arrays if x is not None]
-        return results_of(found, given, out, is_single=len(executable.outputs) == 1)
+        return _results(found, arrays, out)
 
     def _find(self, operands: Sequence[NDArray | None], machine: Machine) -> Found:
         places = tuple(at for at, x in enumerate(operands) if x is not None)
@@ -101,6 +104,11 @@ def operators(
 def refuse_out(out: Any) -> None:
     if out is not None:
         raise ArgumentError("a traced operator takes no out: use what it returns")
+
+
+def _results(found: Found, operands: Sequence[NDArray | None], out: Any) -> Any:
+    given = [x for x in operands if x is not None]
+    return results_of(found, given, out, is_single=len(found[0].outputs) == 1)
 
 
 def _with_gaps(build: Build, places: Sequence[int], count: int, b: Builder, *given: Tensor) -> Any:

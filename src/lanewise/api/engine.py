@@ -11,11 +11,12 @@ from functools import partial
 import numpy as np
 
 from lanewise.api.backends import compile
-from lanewise.base.errors import ArgumentError, LimitError, ModelError
+from lanewise.base.errors import ArgumentError, LimitError, ModelError, UnsupportedError
 from lanewise.base.forking import no_fork
 from lanewise.base.recent import Recent
 from lanewise.graph import Dim, NDArray, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
+from lanewise.lang.host import WEBGPU
 from lanewise.runtime.cpython.calls import Form
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
@@ -97,6 +98,8 @@ class Engine:
         """
         found = fitting(self.general(wanted, steering, shapes), shapes)
         found = found or (self._exact(shapes, wanted, steering) or self._step_by_step(wanted), {})
+        if isinstance(found[0], Stepwise) and self.machine.target == WEBGPU:
+            raise UnsupportedError("target 'gpu' has no kernels for shapes that depend on data")
         form: tuple[object, ...] = (np.ndarray,) * len(shapes)
         if (choice := Choice.of(wanted, steering)) or found[0].initial_states:
             form += (choice,)

@@ -2,6 +2,7 @@
 
 from lanewise.api.custom_activations import activation
 from lanewise.api.custom_ops import custom_op
+from lanewise.api.devices import DeviceArray, to_device
 from lanewise.api.jitting import jit
 from lanewise.api.loading import load
 from lanewise.api.maps import public_function as _public
@@ -66,6 +67,7 @@ from lanewise.api.settings import configure
 from lanewise.api.traced_model import trace
 from lanewise.base.errors import (
     ArgumentError,
+    DeviceError,
     Error,
     LimitError,
     ModelError,
@@ -99,6 +101,8 @@ tanh = _public(_activations.tanh)
 
 __all__ = [
     "ArgumentError",
+    "DeviceArray",
+    "DeviceError",
     "Error",
     "LimitError",
     "Model",
@@ -183,6 +187,7 @@ __all__ = [
     "sum",
     "swish",
     "tanh",
+    "to_device",
     "top_k",
     "trace",
     "transpose",

@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import NDArray, TensorInfo
+from lanewise.graph.tensor import OnDevice
 
 
 def in_order(feeds: Any, infos: Sequence[TensorInfo]) -> list[Any]:
@@ -29,6 +30,7 @@ def in_order(feeds: Any, infos: Sequence[TensorInfo]) -> list[Any]:
 
 
 def checked_inputs(values: Sequence[Any], infos: Sequence[TensorInfo]) -> list[NDArray]:
+    """An array on the GPU stays as it is."""
     if len(values) != len(infos):
         names = [info.name for info in infos]
         raise ArgumentError(f"the model takes {len(infos)} inputs, {names}, but got {len(values)}")
@@ -55,8 +57,12 @@ def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
     return len(shape) == len(info.shape) and all(a == b or type(b) is not int for a, b in pairs)
 
 
-def _checked(value: Any, info: TensorInfo) -> NDArray:
-    array = value if type(value) is np.ndarray else _as_array(value, info)
+def _checked(value: Any, info: TensorInfo) -> Any:
+    array = (
+        value
+        if type(value) is np.ndarray or isinstance(value, OnDevice)
+        else _as_array(value, info)
+    )
     is_text = info.dtype.kind == "O" and array.dtype.kind in "OUS"
     if array.dtype != info.dtype and array.dtype.newbyteorder("=") != info.dtype and not is_text:
         hint = f"convert it with x.astype(np.{info.dtype.type.__name__})"
@@ -66,7 +72,7 @@ def _checked(value: Any, info: TensorInfo) -> NDArray:
             f"input {info.name!r} is {array.dtype}, but the model takes {info.dtype}: {hint}"
         )
     check_shape(array.shape, info)
-    return array.astype(info.dtype, copy=False)
+    return array if isinstance(array, OnDevice) else array.astype(info.dtype, copy=False)
 
 
 def _as_array(value: Any, info: TensorInfo) -> NDArray:

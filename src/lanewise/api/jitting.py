@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from lanewise.api.compiled import attempted, exact, general, in_force, results_of
+from lanewise.api.compiled import attempted, exact, general, gpu_machine, in_force, results_of
 from lanewise.api.patterns import Template, templates
+from lanewise.api.places import are_on_device
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
 from lanewise.graph import NDArray
@@ -15,8 +16,8 @@ from lanewise.runtime.cpython.calls import Form, dense
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.specialiser import Found, Specialiser, fitting
-from lanewise.tracing.arrays import as_array
 from lanewise.tracing.functions import Nest, is_tracing, objects_among, split_arguments, trace_call
+from lanewise.tracing.traced import as_operand
 
 _KEPT_FAMILIES = 32
 _KEPT_EXECUTABLES = 256
@@ -48,11 +49,13 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         if is_tracing.get():
             return function(*args, **kwargs, **({} if out is None else {"out": out}))
         arguments, given = split_arguments(args, kwargs)
-        arrays = [as_array(x, "an argument") for x in given]
+        arrays = [as_operand(x, "an argument") for x in given]
         # The list holds the family for what the objects among the arguments held last, if any.
         kept = families.get(_key(arguments, arrays), list)
         if not (kept and (family := kept[0]).is_right_for(arguments)):
             kept[:] = [family := _Family(function, arguments, arrays, direct)]
+        if are_on_device(given):
+            return family.run(arguments, arrays, out, gpu_machine())
         return family.run(arguments, [dense(x, x.dtype) for x in arrays], out)
 
     return call
@@ -110,13 +113,15 @@ class _Family:
         objects = objects_among(self._function, arguments)
         return not self._changes_objects and self._trace.snapshot.matches(objects)
 
-    def run(self, arguments: Nest, arrays: Sequence[NDArray], out: Any) -> Any:
+    def run(
+        self, arguments: Nest, arrays: Sequence[NDArray], out: Any, on: Machine | None = None
+    ) -> Any:
         (scope, machine), nest, results = in_force(), self._trace.results, None
         self._specialiser.follow(scope, machine)
         if out is None or nest.is_single:
             results = attempted(self._specialiser, tuple(arrays), out)
         if results is None:
-            executable, _ = found = self._find(arguments, arrays, machine)
+            executable, _ = found = self._find(arguments, arrays, on or machine)
             if executable in self._other_results:
                 nest = self._other_results[executable]
             else:

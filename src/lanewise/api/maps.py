@@ -106,7 +106,7 @@ def apply_to_floats(b: Builder, function: Function, x: Tensor, *parameters: Tens
 
 def _memory_order(x: NDArray, out: Any) -> list[int] | None:
     """The order of axes in which `x` is dense, if that is not its own and `out` shares it."""
-    if x.flags.c_contiguous:
+    if type(x) is not np.ndarray or x.flags.c_contiguous:
         return None
     layout = (x.shape, x.strides, x.dtype)
     if out is not None and (

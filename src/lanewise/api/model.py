@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.api import display
+from lanewise.api.backends import adapter_of
 from lanewise.api.cached_source import CachedSource, checksum, source_of
 from lanewise.api.engine import NO_CHOICE, Choice, Engine, Wanted
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
+from lanewise.api.places import are_on_device
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
@@ -38,7 +40,7 @@ PICKLE_VERSION = 2
 
 
 class Model:
-    """A model that is compiled for this CPU. `lanewise.load` and `lanewise.trace` make one.
+    """A model that is compiled for this CPU or GPU. `lanewise.load` and `lanewise.trace` make one.
 
     It can be called from many threads at once, and pickled. Results belong to the caller.
 
@@ -115,6 +117,15 @@ class Model:
         'reference'
         """
         return self._engine.machine.target.name
+
+    @property
+    def adapter(self) -> str | None:
+        """The GPU that it runs on, if its target is "gpu".
+
+        >>> lw.load("mnist.onnx", target="reference").adapter is None
+        True
+        """
+        return adapter_of(self.target)
 
     @property
     def precision(self) -> str:
@@ -207,7 +218,7 @@ class Model:
         with self._own_limits():
             executable, _ = self._find(arrays, _checked_names(outputs))
             steps = executable.profile(
-                [*arrays, *state_arrays({}, executable.initial_states)], repeats
+                [*map(np.asarray, arrays), *state_arrays({}, executable.initial_states)], repeats
             )
         return Profile(steps, self.target, self.threads)
 
@@ -278,7 +289,7 @@ class Model:
         return limits.applied(self.settings.limits)
 
     def _find(self, arrays: Sequence[NDArray], wanted: Wanted) -> Found:
-        steering = [arrays[at] for at in self._source.steering]
+        steering = [np.asarray(arrays[at]) for at in self._source.steering]
         return self._engine.find(tuple([x.shape for x in arrays]), wanted, steering)
 
     def _executable(
@@ -301,9 +312,19 @@ class Model:
         if (results := self._attempt(values, self._choice(values, wanted))) is not None:
             return results
         with needing_memory("for this run"), self._own_limits():
+            if are_on_device(values):
+                return self._run_on_device(values, wanted)
             arrays = tuple(dense(x, x.dtype) for x in checked_inputs(values, self._source.inputs))
             results = self._attempt(arrays, self._choice(arrays, wanted))
             return self._run_anew(arrays, wanted) if results is None else results
+
+    def _run_on_device(self, values: Sequence[Any], wanted: Wanted) -> Any:
+        if self.adapter is None:
+            raise ArgumentError(
+                f"the inputs are on the GPU, but the model's target is {self.target!r}: load it "
+                "with target='gpu', or fetch them with numpy.asarray"
+            )
+        return self._run_anew(checked_inputs(values, self._source.inputs), wanted)
 
     def _choice(self, values: Sequence[Any], wanted: Wanted) -> Choice:
         return Choice.of(wanted, [values[at] for at in self._source.steering if at < len(values)])
@@ -336,6 +357,12 @@ def with_states(model: Model, values: StateValues) -> Model:
 def compiled_model(source: Source, chosen: Settings) -> Model:
     model = Model(source, chosen)
     model.compile()
+    if model.adapter and all(type(n) is int for x in source.inputs for n in x.shape[1:]):
+        # The GPU needs exact shapes. With a batch of one, a missing kernel is told now.
+        with contextlib.suppress(ArgumentError):
+            model.compile(
+                {x.name: [n if type(n) is int else 1 for n in x.shape] for x in source.inputs}
+            )
     if isinstance(source, CachedSource):
         source.release_files()
     return model

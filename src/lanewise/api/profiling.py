@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Literal
 
+from lanewise.api.backends import adapter_of
 from lanewise.cpu.roofline import Roofs, measured_roofs
 from lanewise.runtime.steps import StepInfo
 
@@ -54,6 +55,10 @@ class Profile(list[TimedStep]):
         self.target, self.threads = target, threads
         limits = partial(measured_roofs, target, threads)
         super().__init__(_timed(step, limits) for step in steps)
+
+    @property
+    def adapter(self) -> str | None:
+        return adapter_of(self.target)
 
     @property
     def limits(self) -> Roofs | None:

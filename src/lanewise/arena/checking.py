@@ -3,6 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,12 @@ from lanewise.api.settings import configure
 from lanewise.arena import layers
 from lanewise.arena.activations import activations, prelu_cases
 from lanewise.arena.measuring import Case, Finding, Tolerance, measure, merged, poisoned
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.graph import NDArray
 from lanewise.graph.interpreter import value_of
 from lanewise.graph.nodes import as_sequence
 from lanewise.graph.tensor import F64
-from lanewise.lang.host import REFERENCE, available_targets, find_target
+from lanewise.lang.host import REFERENCE, WEBGPU, available_targets, find_target
 from lanewise.ops.elementwise import widened
 from lanewise.tracing.arrays import as_array
 from lanewise.tracing.functions import Nest, split_arguments, trace_call
@@ -40,7 +41,8 @@ def check_operators(
 ) -> Iterator[Finding]:
     """A finding for each operator, target and type, as they come. By default, for all of them.
 
-    While an operator runs, the process's default target is the one being checked.
+    The GPU lacks some kernels. Types that it lacks are left out, and so are such operators unless
+    they are named. While an operator runs, the default target is the one being checked.
 
     >>> from lanewise import arena
     >>> all(finding.passed for finding in arena.check_operators(["relu"]))
@@ -53,7 +55,15 @@ def check_operators(
             close = difflib.get_close_matches(str(name), operators, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(operators))}"
             raise ArgumentError(f"there are no cases for an operator {name!r}: {hint}")
-    return (x for name in wanted for x in _findings(name, list(operators[name]()), chosen))
+    return _of_operators({name: operators[name] for name in wanted}, chosen, skips=not names)
+
+
+def _of_operators(
+    operators: dict[str, Callable[[], Iterator[Case]]], targets: Sequence[str], *, skips: bool
+) -> Iterator[Finding]:
+    for name, cases in operators.items():
+        with suppress(*[UnsupportedError] * skips):
+            yield from _findings(name, list(cases()), targets)
 
 
 def check(
@@ -112,11 +122,21 @@ def _findings(name: str, cases: Sequence[Case], targets: Sequence[str]) -> list[
     with np.errstate(all="ignore"):
         truths = list(map(_truth, cases))
     groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    lacking: UnsupportedError | None = None
     for target in targets:
         with configure(target=target):
             for case, truth in zip(cases, truths, strict=True):
                 about = Finding(name, target, str(case.arrays[0].dtype) if case.arrays else "")
-                groups[target, about.dtype].append(_run(about, case, truth))
+                try:
+                    finding = _run(about, case, truth)
+                except UnsupportedError as error:
+                    if target != WEBGPU.name or (target, about.dtype) in groups:
+                        raise
+                    lacking = error
+                else:
+                    groups[target, about.dtype].append(finding)
+    if lacking and not groups:
+        raise lacking
     return [merged(group) for group in groups.values()]
 
 

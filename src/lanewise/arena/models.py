@@ -7,18 +7,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from lanewise.api.backends import compile
 from lanewise.api.feeding import checked_inputs, in_order
 from lanewise.api.model import Model
 from lanewise.arena.measuring import Finding, Tolerance, measure, merged, poisoned
 from lanewise.base.errors import ArgumentError
 from lanewise.cpu.families import CPU
-from lanewise.cpu.schedule.compiler import compile, is_all_native, native_stage
+from lanewise.cpu.schedule.compiler import is_all_native, native_stage
+from lanewise.gpu.executable import GpuExecutable
+from lanewise.gpu.lowering import GPU
 from lanewise.graph import DType, Graph, NDArray, Node, OpenSizeError, Tensor, constant
 from lanewise.graph.checks import SizeError, require_all
 from lanewise.graph.dims import fixed
 from lanewise.graph.interpreter import interpret, run_node
 from lanewise.graph.tensor import F16
-from lanewise.lang.host import REFERENCE, find_target
+from lanewise.lang.host import REFERENCE, WEBGPU, find_target
 from lanewise.ops.casts import Quantize
 from lanewise.ops.generators import Random
 from lanewise.passes.pipeline import optimise
@@ -46,7 +51,7 @@ def check_model(model: Model, inputs: Mapping[str, Any]) -> Iterator[Finding]:
     if not isinstance(model, Model):
         raise ArgumentError(f"check_model takes a Model, but got {type(model).__name__}")
     arrays = checked_inputs(in_order(inputs, model.inputs), model.inputs)
-    return _checked(model, arrays)
+    return _checked(model, list(map(np.asarray, arrays)))
 
 
 def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
@@ -59,6 +64,8 @@ def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
         graph = replace(source.graph(given), inputs=tuple(ports))
         yield from _findings(graph, [*arrays, *(x.initial for x in graph.states)], names, machine)
     except (OpenSizeError, SizeError):
+        if machine.target == WEBGPU:
+            model(*arrays)  # It says why it can't run there.
         results = Stepwise(source, None, partial(compile, machine=machine)).run(arrays)
         truths = Stepwise(source, None, partial(compile, machine=Machine(REFERENCE))).run(arrays)
         yield from _of_outputs(names, results, truths, machine, drifts=False)
@@ -67,7 +74,7 @@ def _checked(model: Model, arrays: Sequence[NDArray]) -> Iterator[Finding]:
 def _findings(
     graph: Graph, arrays: Sequence[NDArray], names: Sequence[str], machine: Machine
 ) -> Iterator[Finding]:
-    optimised = optimise(graph, CPU)
+    optimised = optimise(graph, GPU if machine.target == WEBGPU else CPU)
     given = (*optimised.inputs, *(state.before for state in optimised.states))
     values, sizes = dict(zip(given, arrays, strict=True)), dict[str, int]()
     readers = optimised.reader_counts.copy()
@@ -76,7 +83,7 @@ def _findings(
         run_node(node, values, sizes)
         operands = tuple(dict.fromkeys(x for x in node.inputs if x.value is None))
         step = Graph(operands, node.outputs, (node,))
-        if is_all_native(step, machine):
+        if machine.target == WEBGPU or is_all_native(step, machine):
             yield _check_step(step, node, values, sizes, machine)
         readers.subtract(operands)
         values = {tensor: x for tensor, x in values.items() if readers[tensor] > 0}
@@ -107,10 +114,14 @@ def _of_outputs(
 def _check_step(
     step: Graph, node: Node, values: dict[Tensor, NDArray], sizes: dict[str, int], machine: Machine
 ) -> Finding:
-    stage = native_stage(step, machine)
-    operands = stage.arguments(values, sizes)
-    outs = [poisoned(fixed(x.shape), x.dtype) for x in stage.linked.results(operands)]
-    stage.write(operands, outs)
+    if machine.target == WEBGPU:
+        operands = [values[x] for x in step.inputs]
+        outs = GpuExecutable(step, machine).run(operands)
+    else:
+        stage = native_stage(step, machine)
+        operands = stage.arguments(values, sizes)
+        outs = [poisoned(fixed(x.shape), x.dtype) for x in stage.linked.results(operands)]
+        stage.write(operands, outs)
     about = Finding(node.op.name, machine.target.name, str(outs[0].dtype), origin=node.origin)
     has_steps = bool(_HAS_STEPS.search(node.op.name))
     first = operands[0] if step.inputs else None

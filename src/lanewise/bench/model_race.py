@@ -36,8 +36,10 @@ def race_model(
     ours = partial(model.run, inputs, outputs)
     first = list(ours().values())
     contenders[OURS] = Contender(ours, judge.objection(first) if judge else None)
-    against = conditions.against
-    for peer in peers.USUAL_PEERS[model_format] if against is None else against:
+    usual = peers.USUAL_PEERS[model_format]
+    if model.adapter and model_format == "tflite":
+        usual = ("litert-gpu", *usual)
+    for peer in usual if conditions.against is None else conditions.against:
         if not peers.reads(peer, model_format):
             if group == "model":
                 contenders[peer] = Contender(None, f"it doesn't read .{model_format} files")

@@ -15,6 +15,8 @@ from lanewise.bench.agreement import float_rule
 from lanewise.bench.operator_cases import Case, aligned
 from lanewise.bench.race import OURS, Conditions, Contender, Race, run_race
 from lanewise.graph import NDArray
+from lanewise.graph.nodes import as_sequence
+from lanewise.lang.host import WEBGPU
 
 #: The peers that only operators have. A copy of the input is the floor, and no rival. A ufunc
 #: that negates the input is the measure of a call's cost.
@@ -30,13 +32,16 @@ def race_operator(group: str, name: str, case: Case, conditions: Conditions) -> 
     with ExitStack() as stack:
         stack.enter_context(lw.configure(**conditions.settings))
         stack.enter_context(_blas_threads(conditions.threads))
-        call, results = _ours(case)
+        is_on_gpu = conditions.target == WEBGPU.name
+        call, results = _on_gpu(case) if is_on_gpu else _ours(case)
         expected = case.expected() if conditions.check else None
         contenders = {OURS: Contender(call, _objection(results, expected))}
         model_file = cache(case.tflite or (lambda: lw.trace(case, case.x).source.stored()[0]))
         for peer in case.peers if conditions.against is None else conditions.against:
             if peer == "copy":
-                contenders[peer] = Contender(_plain_copy(case.x), rival=False)
+                contenders[peer] = Contender(
+                    (_gpu_copy if is_on_gpu else _plain_copy)(case.x), rival=False
+                )
                 continue
             if peer == "ufunc":
                 contenders[peer] = Contender(partial(np.negative, case.x))
@@ -66,6 +71,25 @@ def _ours(case: Case) -> Entry:
         options["out"] = [aligned(np.zeros_like(part, order="C")) for part in case.expected()]
     call = (partial if case.is_eager else lw.prepare)(case.function, *arguments, **options)
     return call, _listed(call())
+
+
+def _on_gpu(case: Case) -> Entry:
+    """The arrays are there already, and a call lasts until its result is."""
+    given = (*case.before, case.x, *case.after)
+    is_data = [x is case.x or (isinstance(x, np.ndarray) and x.dtype.kind == "f") for x in given]
+    arguments = [lw.to_device(x) if moves else x for x, moves in zip(given, is_data, strict=True)]
+
+    def call() -> Sequence[Any]:
+        results = as_sequence(case.function(*arguments, **case.options))
+        results[-1].wait()
+        return results
+
+    return call, list(map(np.asarray, call()))
+
+
+def _gpu_copy(x: NDArray) -> Callable[[], object]:
+    source = lw.to_device(x.reshape(-1))
+    return lambda: lw.reshape(source, -1).wait()
 
 
 def _peer(

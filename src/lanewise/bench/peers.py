@@ -3,6 +3,7 @@
 Each is imported only when it is started. They come with the `bench` extra.
 """
 
+import math
 import os
 import sys
 import tempfile
@@ -91,6 +92,38 @@ class _LiteRT(Session):
         self.run()
         invoke: Callable[[], object] = self._interpreter.invoke
         return invoke
+
+
+class _LiteRTOnGpu(Session):
+    """LiteRT's WebGPU accelerator, which computes in float16 unless it is told not to."""
+
+    def __init__(
+        self, model: Path | bytes, inputs: Inputs, threads: int, outputs: Sequence[str] | None
+    ) -> None:
+        from ai_edge_litert.compiled_model import CompiledModel
+        from ai_edge_litert.gpu_options import GpuOptions
+        from ai_edge_litert.hardware_accelerator import HardwareAccelerator
+        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.options import Options
+
+        self._content = model if isinstance(model, bytes) else model.read_bytes()
+        options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=True))
+        self._model = compiled = CompiledModel.from_buffer(self._content, options=options)
+        described = Interpreter(model_content=self._content)
+        self._arrays = _in_order(inputs, [each["name"] for each in described.get_input_details()])
+        self._buffers = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+        details = described.get_output_details()
+        results = {x["name"]: (y, x) for x, y in zip(details, self._buffers[1], strict=True)}
+        self._results = [results[name] for name in outputs or results]
+
+    def run(self) -> list[NDArray]:
+        for buffer, array in zip(self._buffers[0], self._arrays, strict=True):
+            buffer.write(array)
+        self._model.run_by_index(0, *self._buffers)
+        return [
+            buffer.read(math.prod(x["shape"]), x["dtype"]).reshape(x["shape"])
+            for buffer, x in self._results
+        ]
 
 
 class _OnnxRuntime(Session):
@@ -182,11 +215,15 @@ PEERS: dict[str, tuple[str, Callable[..., Session]]] = {
     "litert": ("ai-edge-litert", partial(_LiteRT, "AUTO")),
     "litert-builtin": ("ai-edge-litert", partial(_LiteRT, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")),
     "litert-reference": ("ai-edge-litert", partial(_LiteRT, "BUILTIN_REF")),
+    "litert-gpu": ("ai-edge-litert", _LiteRTOnGpu),
     "onnxruntime": ("onnxruntime", _OnnxRuntime),
     "openvino": ("openvino", _OpenVINO),
 }
 #: Whom a model of each format races unless told otherwise. The first is the format's own runtime.
-USUAL_PEERS = {"tflite": ("litert", "openvino"), "onnx": ("onnxruntime", "openvino")}
+USUAL_PEERS: dict[str, tuple[str, ...]] = {
+    "tflite": ("litert", "openvino"),
+    "onnx": ("onnxruntime", "openvino"),
+}
 
 
 def reads(peer: str, model_format: str) -> bool:

@@ -12,7 +12,7 @@ ModelPath = Annotated[
 Threads = Annotated[int | None, Option(min=1, help="How many threads to use.")]
 Target = Annotated[
     str | None,
-    Option(help="The instruction set: avx512, avx2, sse4, neon or reference. [default: the best]"),
+    Option(help="avx512, avx2, sse4, neon, reference or gpu. [default: the CPU's best]"),
 ]
 Precision = Annotated[
     str | None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, Error
 from lanewise.graph import NDArray
+from lanewise.graph.tensor import OnDevice
 
 
 def is_array(value: Any) -> bool:
@@ -24,6 +25,11 @@ def is_array(value: Any) -> bool:
 
 def view_of(value: Any, name: str = "an operand") -> NDArray:
     """`value` as a plain `ndarray` of any type, over the same memory if it has any."""
+    if isinstance(value, OnDevice):
+        raise ArgumentError(
+            f"{name} is on the GPU, but must here be in the CPU's memory: "
+            "fetch it with numpy.asarray"
+        )
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             return np.from_dlpack(value)

@@ -10,10 +10,10 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import DType, NDArray, Tensor
-from lanewise.graph.tensor import F32, F64, I64
+from lanewise.graph.tensor import F32, F64, I64, OnDevice
 from lanewise.tracing.arrays import as_array
 
-#: Gives an operator's operands as arrays. A tensor or None stays what it is.
+#: Gives an operator's operands as arrays. A tensor, None or one on a GPU stays what it is.
 Typing: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
 #: Python's own values, which have no NumPy type.
@@ -73,7 +73,7 @@ def for_choice(values: Sequence[Any]) -> list[Any]:
 def _as_array(value: Any) -> Any:
     if type(value) is int and not -(2**63) <= value < 2**64:
         return np.asarray(_as_float(value))
-    return value if value is None or type(value) is Tensor else as_array(value)
+    return value if value is None or isinstance(value, Tensor | OnDevice) else as_array(value)
 
 
 def _as_float(value: int) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import DType, NDArray, Tensor
 from lanewise.graph.dims import fixed, is_fixed
+from lanewise.graph.tensor import OnDevice
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
 from lanewise.tracing import spellings
@@ -42,8 +43,8 @@ def record(build: Build, *operands: Any, typing: Typing = as_arrays, **attribute
 
 
 def as_operand(value: Any, name: str = "an operand") -> Any:
-    """A traced value as it is, and anything else as an array."""
-    return value if isinstance(value, Traced) else as_array(value, name)
+    """A traced value or an array on the GPU as it is, and anything else as NumPy's array."""
+    return value if isinstance(value, Traced | OnDevice) else as_array(value, name)
 
 
 def _forward(ufunc: np.ufunc) -> Callable[..., Traced]:

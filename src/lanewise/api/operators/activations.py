@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from lanewise.api.devices import to_device
 from lanewise.api.eager import operators
 from lanewise.api.maps import Map, apply_to_floats, check_floats
+from lanewise.api.places import are_on_device
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, DType, NDArray, Tensor
+from lanewise.graph.tensor import OnDevice
 from lanewise.lang import register_type
 from lanewise.ops import activations, arithmetic
 from lanewise.ops.movement import Reshape
@@ -98,10 +101,11 @@ def prelu(x: Any, alpha: Any, mode: str = "channel", *, out: Any = None) -> Any:
     operator = _prelu[mode := one_of(mode, "mode", _MODES)]
     if isinstance(operator.run, BuiltinFunctionType):
         _checks[mode] = finiteness_builtin()
-    if not isinstance(alpha, Traced):
+    if not isinstance(alpha, Traced | OnDevice):
         x = as_operand(x, "x")
         check_floats(x.dtype)
-        alpha = _slopes(as_array(alpha, "alpha"), x.dtype)
+        is_on_device, alpha = are_on_device([x, alpha]), _slopes(as_array(alpha, "alpha"), x.dtype)
+        alpha = to_device(alpha) if is_on_device else alpha
     return operator.run(x, alpha, out)
 
 

@@ -8,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.eager import refuse_out
+from lanewise.api.compiled import default_machine
+from lanewise.api.eager import operators, refuse_out
 from lanewise.api.operators.parts import PartsCopy, native_views, views
-from lanewise.api.preparing import prepares
+from lanewise.api.outputs import check_count
+from lanewise.api.preparing import prepare_by_tracing, prepares
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import NDArray
+from lanewise.graph.nodes import as_sequence
+from lanewise.graph.tensor import OnDevice
+from lanewise.lang.host import WEBGPU
 from lanewise.ops.shapes import resolve_axis, split
 from lanewise.tracing.arrays import view_of
 from lanewise.tracing.parameters import flag, integer, integers
@@ -26,7 +31,7 @@ def split_v(
 
     A size may be 0, and one may be −1, meaning the rest. The parts are views of x. With `copy`
     they are contiguous copies, which share one new block of memory. With `out`, a list of one
-    array for each part, they are copied there.
+    array for each part, they are copied there. An array on the GPU has no views, and gives copies.
 
     >>> lw.split_v(np.arange(7), [3, -1, 2])
     [array([0, 1, 2]), array([3, 4]), array([5, 6])]
@@ -42,11 +47,24 @@ def split_v(
     wants_views = out is None and copy is False
     if wants_views and type(sizes) is list and (parts := native_views(x, axis, sizes)):
         return parts
-    x = view_of(x, "x")
+    is_on_device = isinstance(x, OnDevice)
+    x = x if is_on_device else view_of(x, "x")
     axis, counts = _checked(x.shape, sizes, axis)
-    if flag(copy, "copy") or out is not None:
-        return PartsCopy(x, axis, counts, out).run()
-    return views(x, axis, counts)
+    if not (flag(copy, "copy") or out is not None or is_on_device):
+        return views(x, axis, counts)
+    if is_on_device or default_machine().target == WEBGPU:
+        return _copied_by_gpu(x, axis, counts, out)
+    return PartsCopy(x, axis, counts, out).run()
+
+
+_split = operators(split, ("#...",))
+
+
+def _copied_by_gpu(x: Any, axis: int, counts: list[int], out: Any) -> list[Any]:
+    if out is not None:
+        check_count(out, len(counts), "parts")
+    into = out[0] if out is not None and len(counts) == 1 else out
+    return list(as_sequence(_split(sizes=tuple(counts), axis=axis).run(x, into))) if counts else []
 
 
 @prepares(split_v)
@@ -56,6 +74,8 @@ def _prepare(
     x = view_of(x, "x")
     axis, counts = _checked(x.shape, sizes, axis)
     if flag(copy, "copy") or out is not None:
+        if default_machine().target == WEBGPU:
+            return prepare_by_tracing(lambda x: split_v(x, counts, axis, copy=True), x, out=out)
         return PartsCopy(x, axis, counts, out).prepared()
     parts = views(x, axis, counts)
     return lambda: parts

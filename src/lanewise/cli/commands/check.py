@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import lanewise as lw
 from lanewise import arena
+from lanewise.api.backends import adapter_of
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing
 from lanewise.cli.options import AsJson, Shapes, Threads
@@ -24,7 +25,7 @@ def command(
     ] = None,
     targets: Annotated[
         list[str] | None,
-        Option("--target", help="By default all that run here, or for a model the best."),
+        Option("--target", help="By default all of this CPU, or for a model the best."),
     ] = None,
     shapes: Shapes = None,
     threads: Threads = None,
@@ -39,14 +40,17 @@ def command(
         if subjects and is_model:
             findings = _of_model(Path(first), subjects[1:], shapes or [], targets)
         else:
-            findings = _of_operators(subjects or known, targets)
+            findings = _of_operators(subjects or known, targets, skips=not subjects)
 
     failed = [finding for finding in findings if not finding.passed]
+    adapter = next(filter(None, (adapter_of(x.target) for x in findings)), None)
     if as_json:
         described = [asdict(finding) | {"passed": finding.passed} for finding in findings]
-        show_json({"passed": not failed, "findings": described})
+        show_json({"passed": not failed, "adapter": adapter, "findings": described})
     else:
         _show(findings, is_model)
+        if adapter:
+            say(f"gpu is {adapter}")
         say(f"{len(findings) - len(failed)} of {counted(len(findings), 'check')} passed")
     if failed:
         first_failed = failed[0]
@@ -57,13 +61,20 @@ def command(
         )
 
 
-def _of_operators(names: list[str], targets: list[str] | None) -> list[arena.Finding]:
+def _of_operators(
+    names: list[str], targets: list[str] | None, *, skips: bool
+) -> list[arena.Finding]:
     arena.check_operators(names, targets)  # Refuses a wrong name before any work is done.
     findings: list[arena.Finding] = []
     with progress(len(names)) as advance:
         for name in names:
             advance(name)
-            findings += arena.check_operators([name], targets)
+            try:
+                findings += arena.check_operators([name], targets)
+            except lw.UnsupportedError as error:
+                if not skips:
+                    raise
+                remark(f"left out: {error}")
     return findings
 
 

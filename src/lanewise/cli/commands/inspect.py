@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import lanewise as lw
+from lanewise.api.backends import target_title
 from lanewise.api.display import quant_text
 from lanewise.cli.inputs.bundles import ModelFile, models_at
 from lanewise.cli.inputs.embedded import embedded_labels, metadata_of
@@ -33,7 +34,7 @@ def command(
         if position:
             say()
         _show_edges(file, loaded)
-        _show_steps(steps, loaded.target)
+        _show_steps(steps, target_title(loaded.target))
     if as_json:
         show_json(documents[0] if len(documents) == 1 else {"models": documents})
 
@@ -60,6 +61,7 @@ def _document(file: ModelFile, model: lw.Model, steps: list[StepInfo]) -> dict[s
         "model_format": model.format,
         "bytes": _size(model),
         "target": model.target,
+        "adapter": model.adapter,
         "inputs": tensors(model.inputs),
         "outputs": tensors(model.outputs),
         "metadata": asdict(metadata_of(model)),

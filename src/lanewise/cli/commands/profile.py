@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from lanewise.api.backends import target_title
 from lanewise.api.profiling import Profile
 from lanewise.bench.machine import description
 from lanewise.cli.files import check_output, writing
@@ -49,7 +50,11 @@ def command(
     if html:
         sources = step_sources(loaded, feeds.arrays, profile)
         with writing(html) as stream:
-            stream.write(profile_page(model.name, profile, sources, description()["cpu"]).encode())
+            stream.write(
+                profile_page(
+                    model.name, profile, sources, profile.adapter or description()["cpu"]
+                ).encode()
+            )
     if trace:
         with writing(trace) as stream:
             stream.write(json.dumps(_trace(model.name, profile)).encode())
@@ -67,6 +72,7 @@ def command(
 def _document(profile: Profile) -> dict[str, Any]:
     return {
         "target": profile.target,
+        "adapter": profile.adapter,
         "threads": profile.threads,
         "limits": profile.limits and asdict(profile.limits),
         "seconds": profile.seconds,
@@ -92,9 +98,10 @@ def _show(profile: Profile, top: int | None) -> None:
     kinds = list(shares_by_kind(profile).items())[:6]
     say("by kernel: " + ", ".join(f"{kind} {share:.0%}" for kind, share in kinds))
     peak = "".join(f", {kind} peak {figure(x / 1e9)}" for kind, x in peaks(profile).items())
+    threads = "" if profile.adapter else f" with {counted(profile.threads, 'thread')}"
     say(
-        f"{counted(len(profile), 'step')} in {duration(profile.seconds)} on {profile.target} "
-        f"with {counted(profile.threads, 'thread')}: {figure(profile.gflops)} GFLOP/s{peak}"
+        f"{counted(len(profile), 'step')} in {duration(profile.seconds)} on "
+        f"{target_title(profile.target)}{threads}: {figure(profile.gflops)} GFLOP/s{peak}"
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
+from lanewise.api.backends import adapter_of, target_title
 from lanewise.bench.machine import description
 from lanewise.bench.race import OURS, Conditions, Race, standings
 from lanewise.cli.terminal import amount, counted, duration, say, show_table
@@ -14,6 +15,7 @@ def races_json(races: Sequence[Race], conditions: Conditions) -> dict[str, Any]:
     return {
         "date": date.today().isoformat(),
         "machine": description(),
+        "adapter": adapter_of(conditions.target),
         "conditions": asdict(conditions),
         "races": [race.as_json() for race in races],
         "groups": {group: asdict(each) for group, each in standings(races).items()},
@@ -25,8 +27,9 @@ def show_conditions(conditions: Conditions) -> None:
     clock = f" at {machine['megahertz']} MHz" if machine["megahertz"] else ""
     mode = f", power mode {conditions.power_mode}" if conditions.power_mode else ""
     unchecked = "" if conditions.check else ", results not compared"
+    target = target_title(conditions.target)
     threads = counted(conditions.threads, "thread")
-    say(f"{machine['cpu']}{clock}, {conditions.target}, {threads}{mode}{unchecked}")
+    say(f"{machine['cpu']}{clock}, {target}, {threads}{mode}{unchecked}")
     say()
 
 
