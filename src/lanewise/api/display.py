@@ -10,7 +10,7 @@ _MOST_LISTED = 6
 
 def as_text(source: Source, target: str, threads: int) -> str:
     def listed(infos: Sequence[TensorInfo]) -> str:
-        shown = [f"{x.name!r}: {x.dtype}{list(x.shape)}" for x in infos[:_MOST_LISTED]]
+        shown = [f"{x.name!r}: {x.type_name}{_shape_text(x)}" for x in infos[:_MOST_LISTED]]
         more = len(infos) - len(shown)
         return ", ".join([*shown, f"and {more} more"] if more else shown)
 
@@ -28,13 +28,17 @@ def as_html(source: Source, target: str, threads: int) -> str:
         return "".join(["<tr>", *(f'<{kind} align="left">{x}</{kind}>' for x in texts), "</tr>"])
 
     rows = [
-        row("td", role, x.name, x.dtype, list(x.shape), quant_text(x))
+        row("td", role, x.name, x.type_name, _shape_text(x), quant_text(x))
         for role, infos in (("input", source.inputs), ("output", source.outputs))
         for x in infos
     ]
     caption = escape(f"lanewise.Model: {source.format}, target={target!r}, threads={threads}")
     heading = row("th", "", "name", "type", "shape", "quantisation")
     return f"<table><caption>{caption}</caption>{heading}{''.join(rows)}</table>"
+
+
+def _shape_text(info: TensorInfo) -> str:
+    return "" if info.container else str(list(info.shape))
 
 
 def quant_text(info: TensorInfo) -> str:

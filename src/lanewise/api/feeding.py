@@ -2,13 +2,16 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import NDArray, TensorInfo
-from lanewise.graph.tensor import OnDevice
+from lanewise.graph import DType, NDArray, TensorInfo
+from lanewise.graph.containers import boxed, unboxed
+from lanewise.graph.tensor import Container, OnDevice
 
 
 def in_order(feeds: Any, infos: Sequence[TensorInfo]) -> list[Any]:
@@ -24,9 +27,10 @@ def in_order(feeds: Any, infos: Sequence[TensorInfo]) -> list[Any]:
             close = difflib.get_close_matches(str(name), names, n=1)
             hint = f": did you mean {close[0]!r}?" if close else ""
             raise ArgumentError(f"there is no input {name!r}; the model takes {names}{hint}")
-    if missing := [name for name in names if name not in feeds]:
+    needed = (x.name for x in infos if not (x.container and x.container.kind == "optional"))
+    if missing := [name for name in needed if name not in feeds]:
         raise ArgumentError(f"input {missing[0]!r} is missing; the model takes {names}")
-    return [feeds[name] for name in names]
+    return [feeds.get(name) for name in names]
 
 
 def checked_inputs(values: Sequence[Any], infos: Sequence[TensorInfo]) -> list[NDArray]:
@@ -34,7 +38,7 @@ def checked_inputs(values: Sequence[Any], infos: Sequence[TensorInfo]) -> list[N
     if len(values) != len(infos):
         names = [info.name for info in infos]
         raise ArgumentError(f"the model takes {len(infos)} inputs, {names}, but got {len(values)}")
-    return [_checked(value, info) for value, info in zip(values, infos, strict=True)]
+    return [*map(_fed, values, infos)]
 
 
 def check_shape(shape: tuple[int, ...], info: TensorInfo) -> None:
@@ -50,6 +54,37 @@ def check_shape(shape: tuple[int, ...], info: TensorInfo) -> None:
     raise ArgumentError(
         f"input {info.name!r} has shape {shape}, but the model takes {info.shape}{hint}"
     )
+
+
+def _fed(value: Any, info: TensorInfo) -> NDArray:
+    return boxed(_content(value, info, info.container)) if info.container else _checked(value, info)
+
+
+def _content(value: Any, info: TensorInfo, container: Container) -> Any:
+    """Shapes in a container are not held to the file's, as they aren't by ONNX Runtime."""
+    element = replace(container.element, any_rank=True)
+    if container.kind == "optional":
+        return None if value is None else _fed(value, element)
+    if container.kind == "sequence" and isinstance(value, list | tuple):
+        return [unboxed(_fed(item, element)) for item in value]
+    if container.key is not None and isinstance(value, Mapping):
+        keys, values = (_kinds_for(x) for x in (container.key, element.dtype))
+        for key, item in value.items():
+            if not (isinstance(key, keys) and isinstance(item, values)):
+                raise ArgumentError(
+                    f"input {info.name!r} has the entry {key!r:.40}: {item!r:.40}, "
+                    f"but the model takes a {info.type_name}"
+                )
+        return dict(value)
+    wanted = "dict" if container.kind == "map" else "list"
+    raise ArgumentError(
+        f"input {info.name!r} is a {type(value).__name__}, but the model takes a "
+        f"{info.type_name}: give a {wanted}"
+    )
+
+
+def _kinds_for(dtype: DType) -> type:
+    return {"O": str, "f": Real}.get(dtype.kind, Integral)
 
 
 def _fits(shape: tuple[int, ...], info: TensorInfo) -> bool:

@@ -16,12 +16,14 @@ from lanewise.api.cached_source import CachedSource, checksum, source_of
 from lanewise.api.engine import NO_CHOICE, Choice, Engine, Wanted
 from lanewise.api.feeding import check_shape, checked_inputs, in_order
 from lanewise.api.places import are_on_device
+from lanewise.api.results import finisher
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
 from lanewise.base.precision import Recipe
 from lanewise.base.settings import Settings
 from lanewise.graph import NDArray, Source, TensorInfo
+from lanewise.graph.containers import unboxed
 from lanewise.graph.source import StateValues
 from lanewise.lang.host import find_target
 from lanewise.runtime.cpython.calls import dense
@@ -59,6 +61,7 @@ class Model:
         self._specialiser = self._engine.specialiser
         self._input_names = tuple(info.name for info in source.inputs)
         self._output_names = tuple(info.name for info in source.outputs)
+        self._finishers = {x.name: finish for x in source.outputs if (finish := finisher(x))}
         self._forget_runs()
 
     def _forget_runs(self) -> None:
@@ -150,11 +153,15 @@ class Model:
     def __call__(self, *inputs: Any) -> Any:
         """Runs on inputs in the model's order. Returns one array, or a tuple of several."""
         results = self._attempt(inputs) if self._states else self._specialiser.attempt(inputs, None)
-        return self._run(inputs, None) if results is None else results
+        results = self._run(inputs, None) if results is None else results
+        if not self._finishers:
+            return results
+        finished = tuple(map(self._by_name(self._output_names, results).get, self._output_names))
+        return finished if len(finished) > 1 else finished[0]
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
-    ) -> dict[str, NDArray]:
+    ) -> dict[str, Any]:
         """Runs on inputs by name. `outputs` may name any tensors of the file.
 
         >>> x = np.zeros((1, 1, 28, 28), np.float32)
@@ -167,10 +174,9 @@ class Model:
             values = tuple(in_order(inputs, self._source.inputs))
         if (names := _checked_names(outputs)) is None or names == self._output_names:
             names, results = self._output_names, self._attempt(values)
-            results = self._run(values, None) if results is None else results
-        else:
-            results = self._run(values, names)
-        return {names[0]: results} if len(names) == 1 else dict(zip(names, results, strict=True))
+            return self._by_name(names, self._run(values, None) if results is None else results)
+        named = self._by_name(names, self._run(values, names))
+        return {name: y if name in self._finishers else unboxed(y) for name, y in named.items()}
 
     def compile(
         self,
@@ -284,6 +290,13 @@ class Model:
 
     def _repr_html_(self) -> str:
         return display.as_html(self._source, self.target, self.threads)
+
+    def _by_name(self, names: Sequence[str], results: Any) -> dict[str, Any]:
+        named = {names[0]: results} if len(names) == 1 else dict(zip(names, results, strict=True))
+        for name, finish in self._finishers.items():
+            if name in named:
+                named[name] = finish(named[name])
+        return named
 
     def _own_limits(self) -> contextlib.AbstractContextManager[None]:
         return limits.applied(self.settings.limits)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.api.results import as_arrays
 from lanewise.bench import peers
 from lanewise.graph import NDArray
 
@@ -89,12 +90,19 @@ class Oracle:
         """What is wrong with `outputs`, given in the model's order. None if they are right."""
         if len(outputs) != len(self.paths[0]):
             return f"{len(outputs)} outputs, not {len(self.paths[0])}"
-        for position, (ours, *theirs) in enumerate(zip(outputs, *self.paths, strict=True)):
+        found_all, *paths = (as_arrays(dict(enumerate(x))) for x in (outputs, *self.paths))
+        if found_all.keys() != paths[0].keys():
+            return "a sequence has another length"
+        for position, ours in found_all.items():
+            theirs = [path[position] for path in paths]
             like = theirs[0]
             if (ours.shape, ours.dtype) != (like.shape, like.dtype):
                 found, wanted = f"{ours.dtype}{ours.shape}", f"{like.dtype}{like.shape}"
                 return f"output {position} is {found}, not {wanted}"
-            if ours.size and (problem := self.rule(ours, *theirs)):
+            if ours.dtype == object:
+                if not np.array_equal(ours, like):
+                    return f"output {position} has other strings"
+            elif ours.size and (problem := self.rule(ours, *theirs)):
                 return f"output {position}: {problem}"
         return None
 

@@ -128,4 +128,6 @@ def shape_text(shape: Sequence[object]) -> str:
 
 
 def tensor_text(info: TensorInfo) -> str:
+    if info.container:
+        return f"{info.name!r} ({info.type_name})"
     return f"{info.name!r} ({info.dtype} {shape_text(info.shape)})"

@@ -11,5 +11,6 @@ from lanewise.cpu.product.low_bit import lowering as low_bit  # noqa: F401
 from lanewise.cpu.recurrent import lowering as recurrent  # noqa: F401
 from lanewise.cpu.reduction import lowering as reduction  # noqa: F401
 from lanewise.cpu.rowwise import lowering as rowwise  # noqa: F401
+from lanewise.cpu.trees import lowering as trees  # noqa: F401
 
 __all__ = ["CPU"]

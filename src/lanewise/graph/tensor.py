@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -114,3 +114,27 @@ class TensorInfo:
     quant: Quant | None = None
     #: Whether the file leaves even the number of axes open. `shape` is then empty.
     any_rank: bool = field(default=False, repr=False)
+    #: What it is if it is no tensor. `shape` is then empty, and `dtype` is `object`.
+    container: Container | None = field(default=None, repr=False)
+    #: The strings that a classifier chooses among, or the keys of its maps. The graph gives only
+    #: the indices of those strings, or the maps' values as rows.
+    labels: tuple[int | str, ...] = field(default=(), repr=False)
+
+    @property
+    def type_name(self) -> str:
+        """As "float32", or "sequence of map from int64 to float32"."""
+        if self.container is None:
+            return str(self.dtype)
+        kind, element, key = self.container.kind, self.container.element, self.container.key
+        text = f"{kind} {'of' if key is None else f'from {key} to'} {element.type_name}"
+        return text.replace("object", "string")
+
+
+@dataclass(frozen=True)
+class Container:
+    """A list, a dict, or something that may be None."""
+
+    kind: Literal["sequence", "map", "optional"]
+    element: TensorInfo
+    #: The type of a map's keys.
+    key: DType | None = None

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import lanewise as lw
+from lanewise.api.results import as_arrays
 from lanewise.cli.inputs.arrays import holds_arrays
 from lanewise.cli.inputs.feeds import Feeds, MissingInputError
 from lanewise.cli.inputs.preparation import Preparation
@@ -83,7 +84,7 @@ class Job:
         try:
             feeds.add_content(item.data)
             model.reset()
-            outputs = model.run(feeds.complete())
+            outputs = as_arrays(model.run(feeds.complete()))
         except (lw.ArgumentError, lw.ModelError, lw.OutOfMemoryError) as error:
             if isinstance(error, MissingInputError) and not holds_arrays(item.data):
                 raise  # Only arrays can fill several inputs, so the command lacks one.

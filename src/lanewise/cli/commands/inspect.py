@@ -54,7 +54,10 @@ def _size(model: lw.Model) -> int:
 
 def _document(file: ModelFile, model: lw.Model, steps: list[StepInfo]) -> dict[str, Any]:
     def tensors(infos: list[TensorInfo]) -> list[dict[str, Any]]:
-        return [asdict(info) | {"dtype": info.dtype.name} for info in infos]
+        return [
+            asdict(x) | {"dtype": x.dtype.name, "container": x.container and x.type_name}
+            for x in infos
+        ]
 
     return {
         "model": file.name,
@@ -81,7 +84,7 @@ def _show_edges(file: ModelFile, model: lw.Model) -> None:
         "output": {i: counted(len(x.names), "label") for i, x in enumerate(labels) if x},
     }
     rows = [
-        [role, x.name, x.dtype, shape_text(x.shape), quant_text(x), notes[role].get(i, "")]
+        [role, x.name, x.type_name, shape_text(x.shape), quant_text(x), notes[role].get(i, "")]
         for role, infos in (("input", model.inputs), ("output", model.outputs))
         for i, x in enumerate(infos)
     ]

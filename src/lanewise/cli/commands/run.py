@@ -10,6 +10,7 @@ import numpy as np
 from typer import Argument, Context, Option
 
 import lanewise as lw
+from lanewise.api.results import as_arrays
 from lanewise.cli.batch.job import Job
 from lanewise.cli.batch.runner import add_row, run_batch
 from lanewise.cli.files import check_output, read_bytes, writing
@@ -84,7 +85,7 @@ def command(
         return
 
     contents = [feeds.add_file(file) for file in files]
-    outputs = loaded.run(feeds.complete())
+    outputs = as_arrays(loaded.run(feeds.complete()))
     findings = interpret(outputs, feeds, reading)
     if output and suffix == ".jsonl":
         name = " ".join(inputs or ())

@@ -22,7 +22,7 @@ def interpret(outputs: dict[str, NDArray], feeds: Feeds, reading: Reading) -> Fi
     values = {
         info.name: real_values(outputs[info.name], info.quant)
         for info in model.outputs
-        if outputs[info.name].dtype.kind in "biuf"
+        if info.name in outputs and outputs[info.name].dtype.kind in "biuf"
     }
     embedded = embedded_labels(model)
     labelled = {name: values[name] for name in embedded if name in values}

@@ -134,4 +134,13 @@ class InferenceSession:
 
 
 def _described(info: TensorInfo) -> NodeArg:
-    return NodeArg(info.name, type_name(info.dtype), list(info.shape))
+    return NodeArg(info.name, _type_of(info), list(info.shape))
+
+
+def _type_of(info: TensorInfo) -> str:
+    if (container := info.container) is None:
+        return type_name(info.dtype)
+    element = _type_of(container.element)
+    if container.key is not None:
+        return f"map({type_name(container.key)[len('tensor(') : -1]},{element})"
+    return f"{'seq' if container.kind == 'sequence' else 'optional'}({element})"

@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.formats.onnx import trusted
-from lanewise.formats.onnx.signatures import TensorList, Value
+from lanewise.formats.onnx.signatures import Value
 from lanewise.formats.onnx.structure import Call, Declared
 from lanewise.formats.onnx.tensors import dtype_of
 from lanewise.graph import Builder, Dim, DType, Expr, NDArray, Tensor
@@ -39,7 +39,7 @@ def can_run(call: Call, inputs: Sequence[Value] = ()) -> bool:
     """Whether the operator is one that `onnx` knows and is trusted with, on tensors alone."""
     is_known = call.operator in trusted.ROWS and trusted.schema_of(call) is not None
     self_contained = not any(body.captured for body in call.bodies)
-    on_tensors = not any(isinstance(x, TensorList) for x in inputs)
+    on_tensors = all(x is None or isinstance(x, Tensor) for x in inputs)
     return is_known and self_contained and on_tensors
 
 

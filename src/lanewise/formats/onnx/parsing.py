@@ -26,9 +26,13 @@ from lanewise.formats.onnx.tensors import (
 )
 from lanewise.formats.onnx.wire import Message
 from lanewise.graph import NDArray
-from lanewise.graph.tensor import BOOL, require_within_limits
+from lanewise.graph.containers import OBJECT
+from lanewise.graph.tensor import BOOL, Container, require_within_limits
 
-_OTHER_KINDS = {4: "sequence", 5: "map", 7: "opaque value", 8: "sparse tensor", 9: "optional"}
+_OTHER_KINDS = {7: "opaque value", 8: "sparse tensor"}
+_CONTAINERS: dict[int, Any] = {4: "sequence", 5: "map", 9: "optional"}
+#: ONNX's operators make and take no other containers of containers.
+_NESTED = {("sequence", "map"), ("optional", "sequence")}
 #: The field that holds an attribute of each `AttributeType`.
 _ATTRIBUTE_FIELDS = {1: 2, 2: 3, 3: 4, 4: 5, 5: 6, 6: 7, 7: 8, 8: 9, 11: 22}
 
@@ -151,10 +155,16 @@ def _opsets(owner: Message, field: int) -> dict[str, int]:
 
 
 def _declared(info: Message) -> Declared:
-    name, described = info.text(1), info.message(2)
+    return _of_type(info.text(1), info.message(2))
+
+
+def _of_type(name: str, described: Message, within: tuple[str, ...] = ()) -> Declared:
     for field, kind in _OTHER_KINDS.items():
         if field in described:
-            return Declared(name, kind)
+            return Declared(name, " of a ".join((*within, kind)))
+    for field, kind in _CONTAINERS.items():
+        if field in described:
+            return _container(name, described.message(field), (*within, kind))
     tensor = described.message(1)
     dtype = dtype_of(tensor.integer(1)) if tensor.integer(1) else None
     if 2 not in tensor:
@@ -163,6 +173,18 @@ def _declared(info: Message) -> Declared:
     with blaming(f"tensor {name!r}"):
         require_within_limits(tuple(n if isinstance(n, int) else 1 for n in shape), dtype or BOOL)
     return Declared(name, dtype=dtype, shape=shape)
+
+
+def _container(name: str, described: Message, kinds: tuple[Any, ...]) -> Declared:
+    """`kinds` are those of the containers around it, and then its own."""
+    if len(kinds) > 1 and kinds not in _NESTED:
+        return Declared(name, " of a ".join(kinds))
+    is_map = kinds[-1] == "map"
+    element = _of_type(name, described.message(2 if is_map else 1), kinds)
+    if element.dtype is None:
+        return Declared(name, f"untyped {kinds[0]}" if element.kind == "tensor" else element.kind)
+    key = dtype_of(described.integer(1)) if is_map else None
+    return Declared(name, "tensor", OBJECT, (), Container(kinds[-1], element.info(), key))
 
 
 def _dimension(dimension: Message) -> int | str | None:

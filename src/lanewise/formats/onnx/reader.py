@@ -8,6 +8,7 @@ from pathlib import Path
 
 import lanewise.formats.onnx.operators  # noqa: F401  Registers the translations.
 from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError
+from lanewise.formats.onnx.containers import entered, left, with_numbers_named
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.formats.onnx.float16 import WideningBuilder
 from lanewise.formats.onnx.parsing import parse_model
@@ -15,8 +16,9 @@ from lanewise.formats.onnx.signatures import TRANSLATIONS
 from lanewise.formats.onnx.steering import steering_inputs
 from lanewise.formats.onnx.stepwise import stepwise
 from lanewise.formats.onnx.structure import Declared
-from lanewise.formats.onnx.translating import WITHOUT_FALLBACK, Translator, only_tensors
+from lanewise.formats.onnx.translating import WITHOUT_FALLBACK, Translator
 from lanewise.graph import Expr, Graph, OpenSizeError, Source, Tensor, TensorInfo
+from lanewise.graph.containers import OBJECT
 from lanewise.graph.dims import symbol
 from lanewise.graph.source import Compile, GeneralPath
 
@@ -40,11 +42,12 @@ class OnnxSource(Source):
 
     def __init__(self, data: bytes, external: ExternalData, fallback: bool) -> None:
         self._data, self._external, self._fallback = data, external, fallback
-        self._main, self.metadata = parse_model(data, external)
+        main, self.metadata = parse_model(data, external)
+        self._main, self._labelled = with_numbers_named(main)
         if not self._main.outputs:
             raise ModelError("the model has no outputs")
         self._refuse_what_is_missing()
-        self.inputs = tuple(map(_info, self._main.inputs))
+        self.inputs = tuple(x.info() for x in self._main.inputs)
         self.steering = steering_inputs(self._main)
         self.outputs = self._output_infos()
 
@@ -55,16 +58,21 @@ class OnnxSource(Source):
                 hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
                 raise ArgumentError(f"the model has no tensor named {name!r}{hint}")
         b = WideningBuilder()
+        values = [entered(*pair) for pair in zip(inputs, self._main.inputs, strict=True)]
         results = Translator(self._main, self._fallback).translate(
-            self._main, {}, b, inputs, outputs
+            self._main, {}, b, values, self._computed(outputs)
         )
-        return b.finish([x for x in inputs if x.value is None], only_tensors(results))
+        return b.finish([x for x in inputs if x.value is None], [left(b, x) for x in results])
 
     def stepwise(self, outputs: Sequence[str] | None, compile: Compile) -> GeneralPath:
-        return stepwise(self._main, outputs, compile, self._fallback)
+        return stepwise(self._main, self._computed(outputs), compile, self._fallback)
 
     def stored(self) -> tuple[bytes, dict[str, bytes]]:
         return self._data, dict(self._external.files)
+
+    def _computed(self, outputs: Sequence[str] | None) -> list[str]:
+        names = [x.name for x in self._main.outputs] if outputs is None else outputs
+        return [self._labelled[x].numbers if x in self._labelled else x for x in names]
 
     def _refuse_what_is_missing(self) -> None:
         ends = [*self._main.inputs, *self._main.outputs]
@@ -86,7 +94,7 @@ class OnnxSource(Source):
 
     def _output_infos(self) -> tuple[TensorInfo, ...]:
         """As the file declares them, or where it doesn't, as the graph gives them."""
-        declared: Sequence[Declared] = self._main.outputs
+        declared: Sequence[Declared] = [*map(self._with_labels, self._main.outputs)]
         is_vague = any(x.dtype is None or x.shape is None for x in declared)
         if is_vague and not any(x.any_rank for x in self.inputs):
             # A graph may need exact sizes or the steering inputs' values, which are not known yet.
@@ -94,9 +102,11 @@ class OnnxSource(Source):
                 graph = self.graph([*map(_open_tensor, self.inputs)])
                 is_sure = not any(x.is_guess for x in graph.requirements)
                 declared = [
-                    replace(
+                    x
+                    if x.container
+                    else replace(
                         x,
-                        dtype=y.dtype,
+                        dtype=OBJECT if x.name in self._labelled else y.dtype,
                         shape=(x.shape or _without_symbols(y)) if is_sure else x.shape,
                     )
                     for x, y in zip(declared, graph.outputs, strict=True)
@@ -105,13 +115,15 @@ class OnnxSource(Source):
             from lanewise.formats.onnx.inferring import with_inferred_types
 
             declared = with_inferred_types(declared, self._data)
-        return tuple(map(_info, declared))
+        labels = {name: x.labels for name, x in self._labelled.items()}
+        return tuple(replace(x.info(), labels=labels.get(x.name, ())) for x in declared)
 
-
-def _info(x: Declared) -> TensorInfo:
-    if x.dtype is None:
-        raise ModelError(f"the input or output {x.name!r} has no element type")
-    return TensorInfo(x.name, x.shape or (), x.dtype, any_rank=x.shape is None)
+    def _with_labels(self, x: Declared) -> Declared:
+        """What the operator that makes an output tells of its type."""
+        if (labelled := self._labelled.get(x.name)) is None:
+            return x
+        shape = () if labelled.container else x.shape
+        return replace(x, dtype=OBJECT, shape=shape, container=labelled.container)
 
 
 def _open_tensor(x: TensorInfo) -> Tensor:

@@ -34,8 +34,16 @@ class TensorList:
     items: tuple[Tensor, ...]
 
 
+@dataclass(frozen=True)
+class Maps:
+    """An ONNX map whose values have this type, or a sequence of maps, as one object in a box."""
+
+    box: Tensor
+    dtype: DType
+
+
 #: What a name stands for. None is an absent input, or an optional that is empty.
-Value: TypeAlias = Tensor | TensorList | None
+Value: TypeAlias = Tensor | TensorList | Maps | None
 
 
 @dataclass(frozen=True)

@@ -66,4 +66,5 @@ def steering_inputs(main: Body) -> tuple[int, ...]:
 
 def _is_small(x: Declared) -> bool:
     sizes = [size if isinstance(size, int) else math.inf for size in x.shape or ()]
-    return x.shape is not None and len(sizes) <= 1 and math.prod(sizes) <= _MOST_ELEMENTS
+    is_known = x.shape is not None and x.container is None
+    return is_known and len(sizes) <= 1 and math.prod(sizes) <= _MOST_ELEMENTS

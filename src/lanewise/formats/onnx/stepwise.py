@@ -16,13 +16,14 @@ from weakref import WeakKeyDictionary
 
 from lanewise.base.errors import LimitError, ModelError
 from lanewise.base.forking import no_fork
+from lanewise.formats.onnx.containers import entered, left
 from lanewise.formats.onnx.float16 import WideningBuilder, WideningEvaluator
 from lanewise.formats.onnx.signatures import TRANSLATIONS, Subgraph, Value
 from lanewise.formats.onnx.structure import Body, Call, Declared
-from lanewise.formats.onnx.translating import Scope, Translator, bound, only_tensors
+from lanewise.formats.onnx.translating import Scope, Translator, bound
 from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import SizeError
-from lanewise.graph.interpreter import known
+from lanewise.graph.interpreter import Evaluator, known
 from lanewise.graph.source import Compile, GeneralPath, Run, StateValues
 from lanewise.ops.casts import cast
 
@@ -40,8 +41,9 @@ def stepwise(
     whole = _Section(_part(main.calls, names, main.constants), _Context(main, compile, fallback))
 
     def run(arrays: Sequence[NDArray], _: StateValues) -> list[NDArray]:
-        scope: Scope = {x.name: known(y) for x, y in zip(main.inputs, arrays, strict=True)}
-        return _arrays(only_tensors(whole.run(scope)))
+        given = zip(main.inputs, arrays, strict=True)
+        results = whole.run({x.name: entered(known(y), x) for x, y in given})
+        return _arrays([left(Evaluator(), x) for x in results])
 
     return run
 

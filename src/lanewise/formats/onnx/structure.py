@@ -9,7 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from lanewise.base.errors import ModelError
-from lanewise.graph import DType, NDArray
+from lanewise.graph import DType, NDArray, TensorInfo
+from lanewise.graph.tensor import Container
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,17 @@ class Declared:
     """What the file says of a value. None stands for what it leaves unsaid."""
 
     name: str
-    #: "tensor", "sequence", "map" and so on.
+    #: A tensor, or one of the kinds that can't be run. Tensors may be in a `container`.
     kind: str = "tensor"
     dtype: DType | None = None
     shape: tuple[int | str | None, ...] | None = None
+    container: Container | None = None
+
+    def info(self) -> TensorInfo:
+        if self.dtype is None:
+            raise ModelError(f"the input or output {self.name!r} has no element type")
+        shape, any_rank = self.shape or (), self.shape is None
+        return TensorInfo(self.name, shape, self.dtype, None, any_rank, self.container)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def bound(body: Body, inputs: Sequence[Value]) -> dict[str, Value]:
 def only_tensors(outputs: Sequence[Value]) -> list[Tensor]:
     tensors = [x for x in outputs if isinstance(x, Tensor)]
     if len(tensors) < len(outputs):
-        raise UnsupportedError("an output is a sequence or an empty optional, not a tensor")
+        raise UnsupportedError("a sequence, a map or an empty optional is in a tensor's place")
     return tensors
 
 

@@ -16,6 +16,7 @@ from lanewise.formats.onnx.operators import (  # noqa: F401
     microsoft_quantized,
     ml_features,
     ml_linear,
+    ml_maps,
     ml_trees,
     movement,
     normalization,

@@ -76,10 +76,10 @@ def _linear_classifier(
     """`multi_class` tells how the model was trained, and changes nothing."""
     scores = _linear(b, x, coefficients, intercepts or (0.0,) * len(classes))
     if (scores.shape[1], len(classes)) == (1, 2):
-        labels = classes.labels(b, b.apply(greater, scores, 0))
-        return [labels, of_two_classes(b, scores, post_transform, signed=False)]
+        chosen = b.apply(greater, scores, 0)
+        return classes.results(b, chosen, of_two_classes(b, scores, post_transform, signed=False))
     b.check.at_least(len(classes), scores.shape[1], "the number of labels")
-    return [classes.labels(b, best(b, scores)), transformed(b, scores, post_transform)]
+    return classes.results(b, best(b, scores), transformed(b, scores, post_transform))
 
 
 @dataclass(frozen=True)
@@ -141,11 +141,11 @@ def _support_classifier(
         chosen = best(b, scores)
         if len(classes) == 2 and not prob_a:
             chosen = _second_if_high(b, scores, chosen, min(coefficients) < 0)
-        return [classes.labels(b, chosen), transformed(b, scores, post_transform)]
+        return classes.results(b, chosen, transformed(b, scores, post_transform))
     b.check.equal(len(vectors_per_class), len(classes), "the classes with vectors and with labels")
     similarities = support.similarities(b, x, sum(vectors_per_class))
     scores = _margins(b, similarities, vectors_per_class, coefficients, rho)
-    labels = classes.labels(b, best(b, _votes(b, scores, len(classes))))
+    chosen = best(b, _votes(b, scores, len(classes)))
     if prob_a:
         pairs = int(scores.shape[1])
         slope, offset = -_first("prob_a", prob_a, pairs), -_first("prob_b", prob_b, pairs)
@@ -153,8 +153,10 @@ def _support_classifier(
         chances = b.apply(clip, chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE)
         scores = b.apply(PairwiseCoupling(len(classes)), chances)
     elif len(classes) == 2:
-        return [labels, of_two_classes(b, scores, post_transform, signed=post_transform == "NONE")]
-    return [labels, transformed(b, scores, post_transform)]
+        return classes.results(
+            b, chosen, of_two_classes(b, scores, post_transform, signed=post_transform == "NONE")
+        )
+    return classes.results(b, chosen, transformed(b, scores, post_transform))
 
 
 def _second_if_high(b: Builder, scores: Tensor, chosen: Tensor, signed: bool) -> Tensor:

@@ -37,13 +37,17 @@ class Classes(AttributeGroup):
     def __len__(self) -> int:
         return len(self.classlabels_strings or self.classlabels_ints or self.classlabels_int64s)
 
-    def labels(self, b: Builder, chosen: Tensor) -> Tensor:
-        """For a column of classes' indices. Of two classes, True is the second."""
+    def results(self, b: Builder, chosen: Tensor, scores: Tensor) -> list[Tensor]:
+        """The labels, the scores and the labels' indices, for a column of those. Of two classes,
+        True is the second."""
         numbers = np.array(self.classlabels_ints or self.classlabels_int64s, I64)
         names = np.array(self.classlabels_strings, object) if self.classlabels_strings else numbers
         if not len(names):
             raise ArgumentError("the classes have no labels")
-        return b.apply(Gather(0), names, cast(b, reshape(b, chosen, chosen.shape[:1]), I64))
+        indices = cast(b, reshape(b, chosen, chosen.shape[:1]), I64)
+        if names is numbers and np.array_equal(names, range(len(names))):
+            return [indices, scores, indices]
+        return [b.apply(Gather(0), names, indices), scores, indices]
 
 
 def best(b: Builder, scores: Tensor) -> Tensor:

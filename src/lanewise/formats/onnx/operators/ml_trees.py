@@ -196,13 +196,15 @@ def _classifier(
     signed = bool((weights < 0).any())
     if len(classes) != 2 or (len(weighted) == 2 and not signed):
         chosen = best(b, scores if len(base) else b.apply(Where(), reached, scores, -np.inf))
-        return [classes.labels(b, chosen), transformed(b, cast(b, scores, F32), post_transform)]
+        return classes.results(b, chosen, transformed(b, cast(b, scores, F32), post_transform))
     # Converters give two classes one score, that of the second, and file it under the first.
     score = split(b, scores, [1, 1], 1)[1 in weighted]
-    labels = classes.labels(b, b.apply(greater, score, 0 if signed else 0.5))
+    chosen = b.apply(greater, score, 0 if signed else 0.5)
     if 1 in weighted or len(base) == 2:
-        return [labels, transformed(b, cast(b, scores, F32), post_transform)]
-    return [labels, of_two_classes(b, cast(b, score, F32), post_transform, signed=signed)]
+        return classes.results(b, chosen, transformed(b, cast(b, scores, F32), post_transform))
+    return classes.results(
+        b, chosen, of_two_classes(b, cast(b, score, F32), post_transform, signed=signed)
+    )
 
 
 @translates("ai.onnx.ml.TreeEnsemble")
