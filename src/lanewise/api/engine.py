@@ -4,7 +4,7 @@ Each path is more general than the one before, and runs where that one's assumpt
 for open sizes, a graph for the exact shapes, and the model step by step.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from lanewise.api.backends import compile
 from lanewise.base.errors import ArgumentError, LimitError, ModelError, UnsupportedError
 from lanewise.base.forking import no_fork
 from lanewise.base.recent import Recent
-from lanewise.graph import Dim, NDArray, OpenSizeError, Source, Tensor, TensorInfo
+from lanewise.graph import Dim, Graph, NDArray, OpenSizeError, Source, Tensor, TensorInfo
 from lanewise.graph.dims import symbol
 from lanewise.lang.host import WEBGPU
 from lanewise.runtime.cpython.calls import Form
@@ -73,7 +73,7 @@ class Engine:
 
         def build() -> Executable | None:
             inputs = [
-                _open_tensor(at, replace(info, shape=(None,) * ranks[at]) if at in ranks else info)
+                open_tensor(at, replace(info, shape=(None,) * ranks[at]) if at in ranks else info)
                 for at, info in enumerate(self.source.inputs)
             ]
             try:
@@ -148,19 +148,26 @@ class Engine:
     def _build(
         self, inputs: list[Tensor], wanted: Wanted, steering: Sequence[NDArray]
     ) -> Executable:
-        for at, value in zip(self.source.steering, steering, strict=True):
-            inputs[at] = Tensor(value.shape, inputs[at].dtype, value.astype(inputs[at].dtype))
-        graph = self.source.graph(inputs, wanted)
-        # A steering input is a constant inside, and an input that nothing reads outside.
-        ports = tuple(x if x.value is None else replace(x, value=None) for x in inputs)
-        return compile(replace(graph, inputs=ports), self.machine)
+        values = dict(zip(self.source.steering, steering, strict=True))
+        return compile(steered(self.source, inputs, values, wanted), self.machine)
+
+
+def steered(
+    source: Source, inputs: list[Tensor], values: Mapping[int, NDArray], wanted: Wanted = None
+) -> Graph:
+    """The graph for these values of the inputs at some positions."""
+    for at, value in values.items():
+        inputs[at] = Tensor(value.shape, inputs[at].dtype, value.astype(inputs[at].dtype))
+    # Such an input is a constant inside, and an input that nothing reads outside.
+    ports = tuple(x if x.value is None else replace(x, value=None) for x in inputs)
+    return replace(source.graph(inputs, wanted), inputs=ports)
 
 
 def _key(value: NDArray) -> tuple[object, ...]:
     return value.shape, *value.ravel().tolist()
 
 
-def _open_tensor(position: int, info: TensorInfo) -> Tensor:
+def open_tensor(position: int, info: TensorInfo) -> Tensor:
     def dim(axis: int, size: int | str | None) -> Dim:
         if isinstance(size, int):
             return size

@@ -24,6 +24,8 @@ class Target:
     tune_cpu: str = ""
     #: Inline assembly's letter for a vector register, by which a value is hidden from LLVM.
     register_class: str = ""
+    #: Whether inline assembly may hold instructions. llvmlite reads only its own CPU's.
+    has_assembler: bool = True
     has_fma: bool = False
     converts_float16: bool = False
     #: Whether one instruction gives a maximum or minimum that is NaN if either operand is.

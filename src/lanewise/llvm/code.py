@@ -82,6 +82,15 @@ def load(
     return [found[symbol] for symbol in symbols]
 
 
+@no_fork()
+def object_files(units: Sequence[Unit], target: Target) -> list[ObjectFile]:
+    """For a target that need not run here."""
+    symbols = [_symbol(unit, target) for unit in units]
+    with compiler.lock:
+        images = _images(dict(zip(symbols, units, strict=True)), target)
+    return [ObjectFile(symbol, images[symbol]) for symbol in symbols]
+
+
 def _images(units: Mapping[str, Unit | ObjectFile], target: Target) -> dict[str, bytes]:
     """The contents of each unit's object file, by its symbol."""
     disk = DiskCache("code")

@@ -100,7 +100,8 @@ def compile_assembly(ir: str, target: Processor) -> str:
 
 
 def _is_windows(triple: str) -> bool:
-    return "windows" in triple
+    """As its Python is built. MinGW's objects are for a real linker, which needs no help."""
+    return triple.endswith("windows-msvc")
 
 
 def _in_one_section(assembly: str) -> str:

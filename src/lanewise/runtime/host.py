@@ -13,7 +13,7 @@ from lanewise.runtime.program import record_of
 #: | `enter(token)` | ends that |
 #: | `int poll()` | is called now and then inside the host, and ends the run if it is negative |
 #: | `spawn(function, argument)` | starts a thread, if it can |
-#: | `park(signal, 1)` | sleeps until the signal is raised, and lowers it |
+#: | `int park(signal, 1)` | sleeps until the signal is raised, and lowers it. 0 ends the thread |
 #: | `wake(signal)` | raises it |
 #: | `give_way()` | offers this core to another thread |
 HOST = record_of("leave enter poll spawn park wake give_way")

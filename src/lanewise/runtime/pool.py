@@ -136,7 +136,7 @@ def worker(address: Size) -> None:
     with when(pool["pin"] > 0):  # If the system refuses, the worker stays free.
         call(pool["pin"], 0, pool["mask_bytes"], seat["mask"], result=I32)
     spins = IndexVar(0)
-    with forever():
+    with forever() as leave_if:
         share = atomic_load(seat.place("share"))
         with either(share % _HALF < share // _HALF) as otherwise:
             finished = _work(pool, seat["thread"])
@@ -148,7 +148,7 @@ def worker(address: Size) -> None:
             spins.value += 1
             with when(spins.value > _SPINS_BEFORE_SLEEP, rarely=True):
                 atomic_swap(seat.place("asleep"), 1)
-                call(_host(pool)["park"], seat["signal"], 1, result=I32)
+                leave_if(same(call(_host(pool)["park"], seat["signal"], 1, result=I32), 0))
                 spins.value = 0
 
 

@@ -19,14 +19,18 @@ from lanewise.runtime.stages import NativeStage, NumpyStage, Stage
 def compile(graph: Graph, machine: Machine) -> Executable:
     if machine.target == REFERENCE:
         return Executable(graph, [NumpyStage(node) for node in graph.nodes], machine)
-    graph = optimise(graph, CPU)
+    graph = optimised(graph, machine)
     stages = native_stage(graph, machine) if is_all_native(graph, machine) else _cut(graph, machine)
     return Executable(graph, stages, machine)
 
 
+def optimised(graph: Graph, machine: Machine) -> Graph:
+    return optimise(graph, CPU)
+
+
 def is_all_native(graph: Graph, machine: Machine) -> bool:
     is_plain = all(x.dtype.kind in "biufc" for x in (*graph.inputs, *graph.results))
-    return machine.target != REFERENCE and is_plain and all(_is_native(x) for x in graph.nodes)
+    return machine.target != REFERENCE and is_plain and all(is_native(x) for x in graph.nodes)
 
 
 def native_stage(graph: Graph, machine: Machine) -> NativeStage:
@@ -40,7 +44,7 @@ def _cut(graph: Graph, machine: Machine) -> list[Stage]:
     for nodes in reversed(_levels(graph)):
         made = dict.fromkeys(x for node in nodes for x in node.outputs)
         read = dict.fromkeys(x for node in nodes for x in node.inputs if x.value is None)
-        if nodes and _is_native(nodes[0]):
+        if nodes and is_native(nodes[0]):
             inputs = tuple(x for x in read if x not in made)
             outputs = tuple(x for x in made if x in needed_later)
             pieces.append(plan(Graph(inputs, outputs, tuple(nodes)), machine.target))
@@ -65,7 +69,7 @@ def _with_compiled_bodies(node: Node, machine: Machine) -> Node:
     return replace(node, op=replace(node.op, bodies=bodies))
 
 
-def _is_native(node: Node) -> bool:
+def is_native(node: Node) -> bool:
     return not node.unknowns and CPU.has_kernel(node)
 
 
@@ -77,7 +81,7 @@ def _levels(graph: Graph) -> list[list[Node]]:
     for node in graph.nodes:
         needs = (*node.inputs, *(node.symbols if has_unknowns else ()))
         level = max((ready.get(need, 0) for need in needs), default=0)
-        level += (level % 2 == 0) != _is_native(node)
+        level += (level % 2 == 0) != is_native(node)
         levels += [[] for _ in range(level + 1 - len(levels))]
         levels[level].append(node)
         ready.update(dict.fromkeys((*node.outputs, *node.unknowns), level))

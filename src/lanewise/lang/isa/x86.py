@@ -111,10 +111,11 @@ class Avx512(X86):
     def moves_block_quickly(self, destination: Size, source: Size) -> Condition:
         """`rep movsb` need not read the lines that it overwrites. Older cores can't be relied on
         for that, and AMD's crawl where the destination is just ahead of the source in a page."""
-        return (destination - source - 1) % _PAGE >= CACHE_LINE - 1
+        is_apart = (destination - source - 1) % _PAGE >= CACHE_LINE - 1
+        return self.target.has_assembler and is_apart
 
     def move_block(self, destination: Size, source: Size, count: Size) -> None:
-        if self.target.simulates:
+        if self.target.simulates or not self.target.has_assembler:
             super().move_block(destination, source, count)
             return
         operands = ", ".join(str(as_scalar(x)) for x in (destination, source, count))
