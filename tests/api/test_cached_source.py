@@ -1,7 +1,9 @@
 import os
 import pickle
 import shutil
+import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -197,6 +199,68 @@ def test_a_large_file_is_let_go_and_still_outlasts_any_one_loss(path, cache, mon
     path.write_bytes(scaling())
     with pytest.raises(lw.ModelError, match="has changed since it was loaded"):
         pickle.dumps(second)
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """Writes a model of 9 MB that multiplies by `factor`, with its weights inside or beside it."""
+
+    def write(factor, *, beside=False):
+        model = onnx.load_from_string(
+            from_text("g (float[1, 1536] x) => (float[1, 1536] y) {t = MatMul(x, w)  y = Neg(t)}")
+        )
+        weights = np.full((1536, 1536), -factor / 1536, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+        (tmp_path / "weights").unlink(missing_ok=True)
+        onnx.save(model, tmp_path / "large.onnx", save_as_external_data=beside, location="weights")
+        time.sleep(0.06)  # Until then its times could hide a second write.
+        return tmp_path / "large.onnx"
+
+    monkeypatch.setenv("LANEWISE_CACHE_MB", "32")
+    return write
+
+
+def factor_of(model):
+    return round(model(np.ones((1, 1536), np.float32))[0, 0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_warm_load_maps_the_weights_and_reads_none(large, cache, beside):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    path = large(2, beside=beside)
+    cold, before = lw.load(path), bytes_read()
+    warm = lw.load(path)
+    assert bytes_read() - before < 1 << 20
+    assert Path("/proc/self/maps").read_text().count(f"{cache}/models/plan_") == 2
+    assert factor_of(cold) == factor_of(warm) == 2
+    assert sum(x.stat().st_size for x in cache.glob("models/*")) < 10 << 20
+
+    changed = path.with_name("weights") if beside else path
+    status = changed.stat()
+    old, new = (np.float32(-factor / 1536).tobytes() for factor in (2, 5))
+    changed.write_bytes(changed.read_bytes().replace(old, new))
+    os.utime(changed, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (factor_of(lw.load(path)), factor_of(warm)) == (5, 2)
+    with pytest.raises(lw.ModelError, match="has changed since it was loaded"):
+        pickle.dumps(warm)
+
+
+def test_a_file_without_a_copy_outlasts_being_deleted(large):
+    model = lw.load(path := large(2))
+    path.unlink()
+    assert factor_of(pickle.loads(pickle.dumps(model))) == 2
+
+
+def test_a_model_too_large_for_the_cache_evicts_nothing(large, work, monkeypatch):
+    monkeypatch.setenv("LANEWISE_CACHE_MB", "8")
+    lw.load(scaling())
+    assert factor_of(lw.load(large(2))) == 2
+    work.clear()
+    lw.load(scaling())
+    assert work == []
 
 
 def test_damage_harms_neither_a_loaded_model_nor_the_next(cache, work):

@@ -200,16 +200,24 @@ def test_a_limit_of_zero_writes_nothing_and_a_bad_one_is_an_error(root, monkeypa
         DiskCache("code")
 
 
-def test_only_an_entry_that_cannot_change_is_mapped(entry, monkeypatch):
-    def is_mapped(array):
-        while hasattr(array, "base"):
-            array = array.base
-        return isinstance(getattr(array, "obj", None), mmap.mmap)
+def is_mapped(array):
+    while hasattr(array, "base"):
+        array = array.base
+    return isinstance(getattr(array, "obj", None), mmap.mmap)
 
-    monkeypatch.setattr(cache, "_LEAST_MAPPED_BYTES", 0)
-    assert not is_mapped(DiskCache("models").read("a")[0])
-    monkeypatch.setattr(cache, "_is_unchangeable", lambda file: True)
-    assert is_mapped(DiskCache("models").read("a")[0])
-    assert read() == PARTS
-    entry.write_bytes(entry.read_bytes().replace(b"first", b"First"))
+
+def test_a_large_part_is_mapped_and_checked_only_once_its_file_has_been_touched(entry, monkeypatch):
+    def longest_checked():
+        lengths.clear()
+        assert read() == PARTS
+        return max(lengths)
+
+    lengths, checksum = [], cache._checksum
+    monkeypatch.setattr(cache, "_checksum", lambda x, y: lengths.append(len(y)) or checksum(x, y))
+    monkeypatch.setattr(cache, "LEAST_MAPPED_BYTES", 64)
+    assert list(map(is_mapped, DiskCache("models").read("a"))) == [False, False, True]
+    assert longest_checked() < 128
+    entry.touch()
+    assert [longest_checked(), longest_checked() < 128] == [128, True]
+    entry.write_bytes(entry.read_bytes().replace(PARTS[2], PARTS[2][::-1]))
     assert read() is None

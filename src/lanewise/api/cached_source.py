@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import cast
 
-from lanewise.api.originals import Original
+from lanewise.api.originals import Original, is_large, read_file
 from lanewise.base.errors import ModelError
 from lanewise.base.settings import is_dumping
-from lanewise.formats.custom import may_use_user_operators
+from lanewise.formats.custom import USER_OPERATORS, may_use_user_operators
 from lanewise.formats.detection import read_model
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.graph import Graph, Source, Tensor, TensorInfo
@@ -33,25 +34,32 @@ class _Outline:
 
 
 class CachedSource(Source):
-    """External data is taken from `external`, or else from beside `path`."""
+    """External data is taken from `external`, or else from beside `path`.
+
+    Without `data` the model is the file at `path`, which is read only if it has to be.
+    """
 
     def __init__(
         self,
-        data: bytes,
+        data: bytes | None,
         path: Path | None,
         external: Mapping[str, bytes] | None,
         fallback: bool,
         subgraph: int,
     ) -> None:
         self._disk = DiskCache("models")
-        self._read = partial(read_model, fallback=fallback, subgraph=subgraph)
+        self._read = functools.partial(read_model, fallback=fallback, subgraph=subgraph)
         self._file = Original(data, path)
         self._parsed: Source | None = None
         name = entry_name("outline", self._file.digest, fallback, subgraph)
         outline = self._known_outline(name, path, external)
         if outline is None:
-            self._parsed = source = self._read(data, path=path, external=external)
-            digests = self._keep_external(source.stored()[1], path)
+            self._parsed = source = self._read(
+                self._file.read(keep=True), path=path, external=external
+            )
+            beside = source.stored()[1].items()
+            self._external = {x: Original(held, path and path.parent / x) for x, held in beside}
+            digests = self._external_digests()
             outline = _Outline(
                 source.format, source.inputs, source.outputs, source.steering, digests
             )
@@ -68,7 +76,7 @@ class CachedSource(Source):
     def plans(self) -> PlanCache:
         identity = self._identity, [x.shape for x in self.inputs]  # A copy may leave more open.
         # A custom operator may be registered after the model has been loaded.
-        return PlanCache(identity, lambda: may_cache(self.stored()[0]))
+        return PlanCache(identity, lambda: may_cache(self._file.read))
 
     def parsed(self) -> Source:
         if (source := self._parsed) is None:
@@ -96,17 +104,20 @@ class CachedSource(Source):
     def _known_outline(
         self, name: str, path: Path | None, given: Mapping[str, bytes] | None
     ) -> _Outline | None:
-        reader = ExternalData(path, given)
+        def original(location: str) -> Original:
+            if given and location in given:
+                return Original(given[location])
+            file = ExternalData(path, None).path_of(location)
+            return Original(None if is_large(file) else read_file(file), file)
+
         try:
             outline: _Outline = fetch(self._disk, name)
-            for location in outline.external:
-                reader.read({"location": location}, tensor="")
+            self._external = {location: original(location) for location in outline.external}
         except (KeyError, ModelError):  # If a file is missing, parsing will say for which tensor.
             return None
-        return outline if self._keep_external(reader.files, path) == outline.external else None
+        return outline if self._external_digests() == outline.external else None
 
-    def _keep_external(self, files: Mapping[str, bytes], path: Path | None) -> dict[str, str]:
-        self._external = {x: Original(data, path and path.parent / x) for x, data in files.items()}
+    def _external_digests(self) -> dict[str, str]:
         return {location: file.digest for location, file in self._external.items()}
 
 
@@ -121,13 +132,13 @@ def checksum(source: Source) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest() if digests[1:] else digests[0]
 
 
-def may_cache(model: bytes) -> bool:
+def may_cache(read: Callable[[], bytes]) -> bool:
     """No key can cover a user's operator, with all that its function captures and calls."""
-    return not is_dumping() and not may_use_user_operators(model)
+    return not is_dumping() and not (USER_OPERATORS and may_use_user_operators(read()))
 
 
 def source_of(
-    data: bytes,
+    data: bytes | None,
     path: Path | None = None,
     external: Mapping[str, bytes] | None = None,
     *,
@@ -135,6 +146,15 @@ def source_of(
     subgraph: int = 0,
     cache: bool,
 ) -> Source:
-    if not (cache and may_cache(data)):
-        return read_model(data, path=path, external=external, fallback=fallback, subgraph=subgraph)
-    return CachedSource(data, path, external, fallback, subgraph)
+    """Without `data`, the model is the file at `path`."""
+
+    @functools.cache
+    def read() -> bytes:
+        return data if data is not None else read_file(cast("Path", path))
+
+    if not (cache and may_cache(read)):
+        return read_model(
+            read(), path=path, external=external, fallback=fallback, subgraph=subgraph
+        )
+    is_left_unread = data is None and path and is_large(path)
+    return CachedSource(None if is_left_unread else read(), path, external, fallback, subgraph)

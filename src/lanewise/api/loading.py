@@ -48,18 +48,6 @@ def load(
         raise ArgumentError(f"a model is a path or bytes, but got {type(model).__name__}")
     path = Path(os.fsdecode(model))
     try:
-        return compiled_model(
-            source_of(read_file(path), path, fallback=fallback, cache=cache), chosen
-        )
+        return compiled_model(source_of(None, path, fallback=fallback, cache=cache), chosen)
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{path}: {error}") from None
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        if path.is_char_device() or path.is_block_device():
-            raise ModelError("it is a device, not a model file")
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ModelError(f"it can't be read: {cause}") from None

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lanewise.api.loading import read_file
+from lanewise.api.originals import read_file
 from lanewise.api.settings import checked_settings
 from lanewise.base import settings
 from lanewise.base.errors import ArgumentError, ModelError

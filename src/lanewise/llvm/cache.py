@@ -4,8 +4,13 @@ Whoever can write here can run code in this process, so only a folder that the u
 and others can't write to, is used. LLVM would link a damaged object and compute wrong numbers with
 it, so an entry has a checksum of its name and contents.
 
-An entry is a list of parts. Its file holds the checksum, the number of parts and their lengths,
-and then the parts, each on a boundary of `ALIGNMENT`.
+An entry is a list of parts. Its file holds a header, and then the parts, each on a boundary of
+`ALIGNMENT`. The header is its own checksum, the *seal*, the number of parts, and the length and
+checksum of each.
+
+Large parts, which are weights, are mapped, so that processes share them and a load reads none. The
+seal is the file's time of modification, set to a moment before it was written. Any later write
+changes that time, so a mapped part is checked only when the seal is broken.
 """
 
 import contextlib
@@ -38,8 +43,8 @@ _ENTRY, _DRAFT = ".lanewise", ".lanewise-draft"
 _ABANDONED_SECONDS = 3600
 #: An entry's time of last use is kept this exactly.
 _USE_SECONDS = 3600
-#: Memory of our own has huge pages. Past this size, sharing pages among processes counts for more.
-_LEAST_MAPPED_BYTES = 64 << 20
+#: A smaller part is read in a few milliseconds, into memory of our own that has huge pages.
+LEAST_MAPPED_BYTES = 8 << 20
 _WORD = np.dtype("<u8")
 
 
@@ -73,16 +78,24 @@ class DiskCache:
 
     def write(self, name: str, parts: Sequence[Bytes]) -> bool:
         """Whether the entry was written. A reader sees all of it or none."""
-        pieces = list(_laid_out(parts))
+        if not self.has_room_for(sum(map(len, parts))):
+            return False
+        # Whole, even seconds are what archives, container images and all file systems keep.
+        seal = int(time.time()) // 2 * 2 - 2
+        pieces = _laid_out(name, seal, parts)
         size = sum(map(len, pieces))
-        if size > self._most_bytes:
+        if not self.has_room_for(size):
             return False
         try:
             folder = self._trusted_folder(create=True)
             draft = folder / f"{os.urandom(8).hex()}{_DRAFT}"
             try:
                 with open(draft, "xb", opener=_open_privately) as file:
-                    file.writelines([_checksum(name, pieces), *pieces])
+                    file.writelines(pieces)
+                    if size >= LEAST_MAPPED_BYTES:  # A power cut must not leave a seal on holes.
+                        file.flush()
+                        os.fsync(file.fileno())
+                os.utime(draft, (time.time(), seal))
                 draft.chmod(0o644)  # A container's user may not be who filled the cache.
                 draft.replace(folder / f"{name}{_ENTRY}")
             finally:
@@ -97,12 +110,16 @@ class DiskCache:
     def trim(self) -> None:
         """Deletes what was used longest ago and doesn't fit, and what killed writers have left."""
         room, now = float(self._most_bytes), time.time()
-        for status, path in sorted(self._listing(), key=lambda entry: -entry[0].st_mtime):
+        for status, path in sorted(self._listing(), key=lambda entry: -_last_use(entry[0])):
             if path.suffix == _ENTRY:
                 room -= self._charge(status.st_size)
             if room < 0 if path.suffix == _ENTRY else now - status.st_mtime > _ABANDONED_SECONDS:
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether so many bytes would fit if everything else went."""
+        return size <= self._most_bytes
 
     def is_writable(self) -> bool:
         try:
@@ -136,58 +153,67 @@ class DiskCache:
 def read_entry(file: BinaryIO, name: str) -> list[NDArray] | None:
     """The parts of an entry that `DiskCache.open` gave, or None if it is damaged."""
     try:
-        whole = _contents(file)
+        return _checked_parts(file, name)
     except (OSError, ValueError, OutOfMemoryError):
         return None
-    if whole[: _WORD.itemsize].tobytes() != _checksum(name, [whole[_WORD.itemsize :]]):
+
+
+def _checked_parts(file: BinaryIO, name: str) -> list[NDArray] | None:
+    status = os.fstat(file.fileno())
+    whole, is_mapped = _contents(file, status.st_size), status.st_size >= LEAST_MAPPED_BYTES
+    checksum, seal, count = whole[:ALIGNMENT].view(_WORD)[:3].tolist()
+    header = whole[: _header_bytes(count)].view(_WORD)
+    if checksum != _checksum(name, header[1:]):
         return None
-    count = int(whole[:ALIGNMENT].view(_WORD)[1])
-    at = _WORD.itemsize * (2 + count)
-    parts = []
-    for length in whole[:at].view(_WORD)[2:].tolist():
-        at = round_up(at, ALIGNMENT)
-        parts.append(whole[at : at + length])
-        at += length
+    parts, start = [], header.nbytes
+    for length, checksum in header[3 : 3 + 2 * count].reshape(count, 2).tolist():
+        part = whole[start : (start := start + round_up(length, ALIGNMENT))]
+        is_large = length >= LEAST_MAPPED_BYTES
+        if is_mapped and not is_large:
+            part, mapped = aligned_zeros(len(part)), part
+            part[:] = mapped
+        if not (is_large and status.st_mtime == seal) and _checksum(name, part) != checksum:
+            return None
+        parts.append(part[:length])
+    if start != len(whole):
+        return None
+    if is_mapped and status.st_mtime != seal:  # It was only copied, or touched.
+        with contextlib.suppress(OSError, TypeError):  # Windows takes no descriptor.
+            os.utime(file.fileno(), (time.time(), seal))
     return parts
 
 
-def _contents(file: BinaryIO) -> NDArray:
-    size = os.fstat(file.fileno()).st_size
-    # A mapped file that is changed after its check would give wrong answers, or end the process.
-    if size >= _LEAST_MAPPED_BYTES and _is_unchangeable(file):
-        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+def _contents(file: BinaryIO, size: int) -> NDArray:
+    if size >= LEAST_MAPPED_BYTES:
+        pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+        with contextlib.suppress(OSError, AttributeError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages, np.uint8)
     whole = aligned_zeros(size)
     file.seek(0)
     file.readinto(whole)  # type: ignore[attr-defined]
     return whole
 
 
-def _is_unchangeable(file: BinaryIO) -> bool:
-    """Whether the file is another user's, or on a read-only file system, as in a container."""
-    if not hasattr(os, "fstatvfs"):
-        return False
-    is_read_only = bool(os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY)
-    return is_read_only or os.fstat(file.fileno()).st_uid != os.geteuid()
+def _header_bytes(count: int) -> int:
+    return round_up(_WORD.itemsize * (3 + 2 * count), ALIGNMENT)
 
 
-def _laid_out(parts: Sequence[Bytes]) -> Iterator[Any]:
-    """All of an entry's file after the checksum."""
-    header = np.array([len(parts), *map(len, parts)], _WORD).tobytes()
-    yield header
-    at = _WORD.itemsize + len(header)
-    for part in parts:
-        yield bytes(-at % ALIGNMENT)
-        yield part
-        at = round_up(at, ALIGNMENT) + len(part)
-    yield bytes(-at % ALIGNMENT)
+def _laid_out(name: str, seal: int, parts: Sequence[Bytes]) -> list[Bytes]:
+    padded = [(part, bytes(-len(part) % ALIGNMENT)) for part in parts]
+    words = [seal, len(parts), *(x for y in padded for x in (len(y[0]), _checksum(name, *y)))]
+    header = np.zeros(_header_bytes(len(parts)), np.uint8).view(_WORD)
+    header[1 : 1 + len(words)] = words
+    header[0] = _checksum(name, header[1:])
+    return [header.tobytes(), *(piece for pieces in padded for piece in pieces)]
 
 
-def _checksum(name: str, pieces: Sequence[Any]) -> bytes:
-    """A CRC and the length. They guard against accidents; who may write guards against the rest."""
+def _checksum(name: str, *pieces: Any) -> int:
+    """A CRC, which guards against accidents. Who may write guards against the rest."""
     crc = zlib.crc32(name.encode())
     for piece in pieces:
         crc = zlib.crc32(piece, crc)
-    return np.array([crc, sum(map(len, pieces)) % 2**32], "<u4").tobytes()
+    return crc
 
 
 def _is_trusted(status: os.stat_result) -> bool:
@@ -200,7 +226,11 @@ def _open_privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def _last_use(status: os.stat_result) -> float:
+    return max(status.st_atime, status.st_mtime)
+
+
 def _note_use(path: Path, status: os.stat_result) -> None:
-    if time.time() - status.st_mtime > _USE_SECONDS:
+    if time.time() - _last_use(status) > _USE_SECONDS:
         with contextlib.suppress(OSError):
-            os.utime(path)
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))

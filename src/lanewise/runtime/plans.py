@@ -18,7 +18,7 @@ from lanewise.base import limits
 from lanewise.graph import NDArray
 from lanewise.lang.host import REFERENCE, WEBGPU
 from lanewise.llvm.build import PLANNED, build_of
-from lanewise.llvm.cache import DiskCache
+from lanewise.llvm.cache import LEAST_MAPPED_BYTES, DiskCache
 from lanewise.runtime.machine import Machine
 
 Value = TypeVar("Value")
@@ -50,7 +50,11 @@ class PlanCache:
             return cast("Value", fetch(self._disk, name, machine))
         value = build()
         if self._writes < _MOST_WRITES and self._is_sound():
-            self._writes += store(self._disk, name, value)
+            size = store(self._disk, name, value)
+            self._writes += size > 0
+            if size >= LEAST_MAPPED_BYTES:  # So that this process shares the weights too.
+                with contextlib.suppress(KeyError):
+                    return cast("Value", fetch(self._disk, name, machine))
         return value
 
 
@@ -59,14 +63,15 @@ def entry_name(kind: str, *key: object) -> str:
     return f"{kind}_{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def store(disk: DiskCache, name: str, value: object) -> bool:
-    """Whether it was written: as a pickle, and then the memory of each of its arrays."""
+def store(disk: DiskCache, name: str, value: object) -> int:
+    """The bytes written, if any: a pickle, and then the memory of each of its arrays."""
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     try:
         _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
-        return False  # It holds a local function, say.
-    return disk.write(name, [stream.getvalue(), *(buffer.raw() for buffer in buffers)])
+        return 0  # It holds a local function, say.
+    parts = [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    return sum(map(len, parts)) if disk.write(name, parts) else 0
 
 
 def fetch(disk: DiskCache, name: str, machine: Machine | None = None) -> Any:

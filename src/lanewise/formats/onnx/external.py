@@ -35,6 +35,13 @@ class ExternalData:
 
     def _load(self, location: str, tensor: str) -> bytes:
         where = f"tensor {tensor!r} lies in the file {location!r}"
+        try:
+            return self.path_of(location, where).read_bytes()
+        except OSError as error:
+            raise ModelError(f"{where}, which can't be read: {error}") from None
+
+    def path_of(self, location: str, where: str = "") -> Path:
+        """The file that the model calls `location`. `where` starts the message of an error."""
         if self._model is None:
             raise ModelError(f"{where}: load the model by its path, not from bytes")
         try:
@@ -42,7 +49,7 @@ class ExternalData:
             path = (folder / location).resolve()
             inside = path.is_relative_to(folder) or _is_blob_of(self._model, folder / location)
             if inside and path.is_file():
-                return path.read_bytes()
+                return path
         except (OSError, ValueError, RuntimeError) as error:
             raise ModelError(f"{where}, which can't be read: {error}") from None
         problem = "is not a file in" if inside else "with links resolved is outside"
