@@ -5,7 +5,9 @@ from lanewise.base.errors import ArgumentError
 from lanewise.graph import constant
 from lanewise.ops.arithmetic import negative
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.selection import non_max_suppression, non_zero, suppress_overlaps, top_k, unique
+from lanewise.ops.selection import non_zero, unique
+from lanewise.ops.sorting import top_k
+from lanewise.ops.suppression import non_max_suppression, suppress_overlaps
 from tests.support import compiled, graph_of
 
 BOXES = np.array([[0, 0, 2, 2], [2, 2, 0, 1], [5, 5, 6, 6], [9, 9, 9, 9]], "f4")
@@ -43,7 +45,7 @@ def test_suppression_drops_or_softens_overlaps():
     kept, scores = suppress_overlaps(BOXES, SCORES, 3, 1.0, sigma=0.5)
     assert kept.tolist() == [0, 2, 1]
     np.testing.assert_allclose(scores[2], 0.8 * np.exp(-0.25), rtol=1e-6)
-    rows = run(non_max_suppression, BOXES[None], [[SCORES, SCORES[::-1]]], 2, 0.4)
+    rows = run(non_max_suppression, BOXES[None], [[SCORES, SCORES[::-1]]], 2, 0.4, 0.0)
     assert rows == [[[0, 0, 0], [0, 0, 2], [0, 1, 3], [0, 1, 2]]]
 
 

@@ -1,6 +1,6 @@
 """The CPU back end, with every family's lowerings registered."""
 
-from lanewise.cpu import control, detection, quantization, resize, split  # noqa: F401
+from lanewise.cpu import control, quantization, resize, split  # noqa: F401
 from lanewise.cpu.attention import lowering as attention  # noqa: F401
 from lanewise.cpu.depthwise import pooling  # noqa: F401
 from lanewise.cpu.elementwise import lowering as elementwise  # noqa: F401
@@ -11,6 +11,8 @@ from lanewise.cpu.product.low_bit import lowering as low_bit  # noqa: F401
 from lanewise.cpu.recurrent import lowering as recurrent  # noqa: F401
 from lanewise.cpu.reduction import lowering as reduction  # noqa: F401
 from lanewise.cpu.rowwise import lowering as rowwise  # noqa: F401
+from lanewise.cpu.sampling import grid, regions  # noqa: F401
+from lanewise.cpu.selection import detection, non_zero, suppression, top_k  # noqa: F401
 from lanewise.cpu.trees import lowering as trees  # noqa: F401
 
 __all__ = ["CPU"]

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import BOOL, F32, I32
-from lanewise.lang.control import Var, loop, when
+from lanewise.graph.tensor import BOOL, F32, I32, I64
+from lanewise.lang.control import Var, forever, loop, when
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import code, target
-from lanewise.lang.index import Size, as_scalar, least
+from lanewise.lang.index import Size, as_condition, as_index, as_scalar, least
 from lanewise.lang.reductions import Combine, across_lanes
-from lanewise.lang.vec import Operand, Vec, lanes_of, select, splat
+from lanewise.lang.vec import Operand, Vec, intrinsic, lanes_of, select, splat
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,26 @@ def count_of(group: Sequence[Lanes]) -> int:
     count = sum(lanes.count for lanes in group)
     assert isinstance(count, int)
     return count
+
+
+def scan_width() -> int:
+    """How many elements a search tests at once: as many as a register has bytes."""
+    return target().vector_bytes
+
+
+def true_lanes(mask: Vec, lanes: Lanes) -> Iterator[Size]:
+    """Loops over the positions of those of up to 64 `lanes` for which `mask` holds, in order."""
+    bits = code().pure(
+        f"bitcast {mask if lanes.is_whole else mask & lanes.mask()} to i{mask.width}"
+    )
+    if mask.width < 64:
+        bits = code().pure(f"zext i{mask.width} {bits} to i64")
+    left = Var(Vec(bits, I64, 1))
+    with forever() as leave_if:
+        word = left.value
+        leave_if(word.equals(0))
+        yield lanes.start + as_index(intrinsic("cttz.i64", I64, 1, word, as_condition(True)))
+        left.value = word & (word - 1)
 
 
 class Running:

@@ -13,7 +13,9 @@ from lanewise.graph import Checks, NDArray, Op, Tensor
 from lanewise.graph.tensor import BOOL, F32, F64, I64
 
 #: A position beyond this is outside any image, and is not followed further.
-_FARTHEST = 2.0**62
+_FARTHEST = 2.0**52
+#: Along one side of a bin.
+MOST_SAMPLES = 1 << 16
 
 
 class _Tap(NamedTuple):
@@ -37,7 +39,7 @@ def _terms(pixels: NDArray, image: NDArray, axes: Sequence[Sequence[_Tap]]) -> I
 
 @dataclass(frozen=True)
 class GridSample(Op):
-    """`(x, grid)`: x (batch, *sizes, channels) at the points of grid (batch, *points, axes).
+    """`(x, points)`: x (batch, *sizes, channels) at points (batch, count, axes).
 
     A point's coordinates are from the last axis to the first, and −1 to 1 span the image.
     """
@@ -46,31 +48,35 @@ class GridSample(Op):
     padding: Literal["zeros", "border", "reflection"] = "zeros"
     #: Whether −1 and 1 are the centres of the outer pixels, and not their edges.
     align_corners: bool = False
+    #: Whether coordinates count pixels instead.
+    in_pixels: bool = False
 
     def infer(self, check: Checks, x: Tensor, grid: Tensor) -> Tensor:
-        fits = x.rank == grid.rank > 2
-        check.that(fits, f"the grid {grid.shape} is not one for images of shape {x.shape}")
+        fits = x.rank > 2 and grid.rank == 3
+        check.that(fits, f"{grid.shape} are not points in images of shape {x.shape}")
         check.equal(grid.shape[-1], x.rank - 2, "the grid's coordinates and the image's axes")
         check.same_type(grid, kinds="f")
         batch = check.equal(x.shape[0], grid.shape[0], "the batches of the images and the grid")
         for size in x.shape[1:-1]:
             check.at_least(size, 1, "each size of the image")
-        return Tensor((batch, *grid.shape[1:-1], x.shape[-1]), check.same_type(x, kinds="biufc"))
+        return Tensor((batch, grid.shape[1], x.shape[-1]), check.same_type(x, kinds="biufc"))
 
     def reference(self, x: NDArray, grid: NDArray) -> NDArray:
         # In float32, as the formats' runtimes have it: it decides which pixel is the nearest.
         points = np.moveaxis(grid.astype(np.promote_types(grid.dtype, F32)), -1, 0)[::-1]
         axes = [*map(self._taps, points, x.shape[1:-1])]
-        image = np.arange(len(x)).reshape(-1, *[1] * len(axes))
+        image = np.arange(len(x))[:, None]
         return np.asarray(sum(_terms(x, image, axes)))
 
     def _taps(self, coordinate: NDArray, size: int) -> list[_Tap]:
-        if self.align_corners:
-            at = (coordinate + 1) / 2 * (size - 1)
+        # ONNX Runtime takes what is not a finite number for −1, or in pixels for a point outside.
+        if self.in_pixels:
+            at, instead = coordinate, -2.0
+        elif self.align_corners:
+            at, instead = (coordinate + 1) / 2 * (size - 1), 0.0
         else:
-            at = ((coordinate + 1) * size - 1) / 2
-        # ONNX Runtime takes what is not a finite number for −1.
-        at = np.where(np.isfinite(coordinate), at, 0 if self.align_corners else -0.5)
+            at, instead = ((coordinate + 1) * size - 1) / 2, -0.5
+        at = np.where(np.isfinite(coordinate), at, instead)
         at = np.clip(at.astype(F64), -_FARTHEST, _FARTHEST)
         first = np.rint(at) if self.mode == "nearest" else np.floor(at)
         t = at - first
@@ -116,7 +122,9 @@ class RoiAlign(Op):
         check.that(images.rank == 1, f"the boxes' images must be a list, not {images.shape}")
         count, _ = check.same_shape(boxes.shape, (images.size, 4), "the boxes' shapes")
         check.that(min(self.bins) > 0, f"a box can't have {self.bins} bins")
-        check.that(self.samples >= 0, f"a bin can't have {self.samples} samples a side")
+        is_possible = 0 <= self.samples <= MOST_SAMPLES
+        check.that(is_possible, f"a bin can't have {self.samples} samples a side")
+        limits.require_tensor((*self.bins, self.samples, self.samples), F64.itemsize)
         check.same_type(images, kinds="iu")
         return Tensor((count, *self.bins, x.shape[-1]), check.same_type(x, boxes, kinds="f"))
 

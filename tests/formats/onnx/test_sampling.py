@@ -11,7 +11,8 @@ IMAGES = floats(2, 3, 9, 11)
 
 
 def check(operator, *operands, **attributes):
-    check_with_peer(*one_node(operator, *operands, **attributes), target="reference")
+    for target in ("reference", None):
+        check_with_peer(*one_node(operator, *operands, **attributes), target=target)
 
 
 @pytest.mark.parametrize("align_corners", [0, 1])

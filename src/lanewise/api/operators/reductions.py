@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise.api.eager import operators
 from lanewise.graph import constant
-from lanewise.ops import selection
+from lanewise.ops import sorting
 from lanewise.tracing import spellings
 from lanewise.tracing.parameters import axes_or_all, flag, integer
 
@@ -117,7 +117,7 @@ def cumsum(x: Any, axis: int, *, out: Any = None) -> Any:
     return _cumsum(axis=integer(axis, "axis")).run(x, out)
 
 
-_top_k = operators(lambda b, x, k, axis: selection.top_k(b, x, constant(k, np.int64), axis))
+_top_k = operators(lambda b, x, k, axis: sorting.top_k(b, x, constant(k, np.int64), axis))
 
 
 def top_k(x: Any, k: int, axis: int = -1, *, out: Any = None) -> Any:

@@ -3,30 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Dim, NDArray, Shape, Tensor
-from lanewise.graph.dims import LARGEST_SIZE
-from lanewise.graph.tensor import BOOL
-from lanewise.ops.long_tail import OnNumpy
+from lanewise.graph import Builder, Dim, Shape, Tensor
+from lanewise.ops.long_tail import measure
 from lanewise.ops.shapes import elements_of, sizes_in
-
-
-def measure(
-    b: Builder, rule: Callable[..., Sequence[Dim]], count: int, *operands: Tensor, given: Any = ()
-) -> Shape:
-    """The `count` sizes that `rule(*operands as flat lists, *given)` gives at run time."""
-
-    def as_shapes(*arguments: Any) -> list[NDArray]:
-        lists = [array.reshape(-1).tolist() for array in arguments[: len(operands)]]
-        sizes = rule(*lists, *arguments[len(operands) :])
-        if not all(0 <= size <= LARGEST_SIZE for size in sizes):
-            raise ArgumentError(f"{tuple(sizes)} are not possible sizes")
-        return [np.empty((0, int(size)), BOOL) for size in sizes]
-
-    op = OnNumpy("read_sizes", as_shapes, (((0, None), BOOL),) * count, tuple(given))
-    return tuple(x.shape[1] for x in b.apply_all(op, *operands))
 
 
 def known_sizes(b: Builder, x: Tensor) -> Shape | None:

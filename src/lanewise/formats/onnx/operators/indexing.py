@@ -11,7 +11,7 @@ from lanewise.formats.onnx.signatures import choice, translates
 from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.dims import smaller
 from lanewise.graph.tensor import I64
-from lanewise.ops import selection
+from lanewise.ops import selection, sorting, suppression
 from lanewise.ops.arithmetic import Where, add, divide, greater_equal, less, less_equal, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.generators import one_hot
@@ -116,7 +116,7 @@ def _compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = No
 def _top_k(
     b: Builder, x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, ...]:
-    return selection.top_k(b, x, k, axis, largest)
+    return sorting.top_k(b, x, k, axis, largest)
 
 
 @translates("Unique")
@@ -147,7 +147,7 @@ def _non_max_suppression(
         lowest = float(np.finfo(scores.dtype).min)
         scores = b.apply(Where(), b.apply(greater_equal, scores, lowest), scores, lowest)
     limits = (most or constant(0), overlap_limit or constant(0.0), score_limit or constant(-np.inf))
-    return selection.non_max_suppression(b, boxes, scores, *limits)
+    return suppression.non_max_suppression(b, boxes, scores, *limits)
 
 
 @translates("OneHot")

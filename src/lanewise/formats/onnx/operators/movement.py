@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.formats.onnx.measuring import completed, elements, known_sizes, measure
+from lanewise.formats.onnx.measuring import completed, elements, known_sizes
 from lanewise.formats.onnx.signatures import (
     AnyTensor,
     AnyValue,
@@ -21,6 +21,7 @@ from lanewise.graph import Builder, Dim, Expr, OpenSizeError, Shape, Tensor, con
 from lanewise.graph.dims import bounds, ceil_div, is_fixed, product, smaller
 from lanewise.graph.tensor import I64
 from lanewise.ops import shapes
+from lanewise.ops.long_tail import measure
 from lanewise.ops.movement import Pad, Slice
 from lanewise.ops.shapes import reshape, resolve_axis, transpose
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.formats.onnx.measuring import measure, sizes_of
+from lanewise.formats.onnx.measuring import sizes_of
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last, distinct_axes
 from lanewise.formats.onnx.signatures import Ints, choice, translates
 from lanewise.formats.onnx.structure import Call
@@ -22,7 +22,7 @@ from lanewise.ops import rounding
 from lanewise.ops.arithmetic import Where, clip, multiply
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import Gather
-from lanewise.ops.long_tail import OnNumpy
+from lanewise.ops.long_tail import OnNumpy, measure
 from lanewise.ops.reduction import reduce
 from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.resize_positions import FloatSampling, Sampling

@@ -39,7 +39,11 @@ def _grid_sample(
 ) -> Tensor:
     padding = choice("padding_mode", padding_mode, _PADDINGS)
     op = GridSample(choice("mode", mode, _MODES), padding, align_corners)
-    return channels_first(b, b.apply(op, channels_last(b, x), grid))
+    fits = x.rank == grid.rank > 2
+    b.check.that(fits, f"the grid {grid.shape} is not one for images of shape {x.shape}")
+    batch, *sizes, axes = grid.shape
+    y = b.apply(op, channels_last(b, x), reshape(b, grid, (batch, product(sizes), axes)))
+    return channels_first(b, reshape(b, y, (y.shape[0], *sizes, y.shape[2])))
 
 
 @translates("AffineGrid")

@@ -1,24 +1,21 @@
 """Non-maximum suppression, and the post-processing of single-shot detectors."""
 
-from typing import Any
-
 import numpy as np
 
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.flexbuffer import read_map
-from lanewise.formats.tflite.operators.long_tail import on_numpy
-from lanewise.graph import NDArray, Tensor, constant
-from lanewise.graph.tensor import F32, I32
+from lanewise.graph import Tensor, constant
+from lanewise.graph.tensor import F32, I32, I64
 from lanewise.ops import shapes
-from lanewise.ops.arithmetic import Where, add, divide, multiply, subtract
+from lanewise.ops.arithmetic import Where, add, divide, greater_equal, maximum, multiply, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.detection import Detect
 from lanewise.ops.elementary import exp
 from lanewise.ops.indexing import Gather, GatherElements
-from lanewise.ops.long_tail import Result
 from lanewise.ops.movement import Pad
 from lanewise.ops.reduction import ArgExtreme, reduce
-from lanewise.ops.selection import suppress_overlaps, top_k
+from lanewise.ops.sorting import top_k
+from lanewise.ops.suppression import Suppress
 
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}
 _COUNTS = ("max_detections", "max_classes_per_detection", "detections_per_class", "num_classes")
@@ -33,17 +30,16 @@ def non_max_suppression(call: Call) -> tuple[Tensor, ...]:
     call.builder.check.same_shape(call.raw(0).shape, (count, 4), "the shapes of the boxes")
     limits = [call.raw(position, rank=0) for position in range(3, 5 + is_soft)]
     call.builder.check.same_type(call.raw(0), call.raw(1), *limits, kinds="f")
-    results: list[Result] = [((most,), I32), ((most,), F32), ((), I32)]
-    indices, scores, kept = on_numpy(call, _suppress, *results)
-    return (indices, scores, kept) if is_soft else (indices, kept)
-
-
-def _suppress(boxes: NDArray, scores: NDArray, most: NDArray, *limits: NDArray) -> tuple[Any, ...]:
-    overlap, *others = limits
-    # Here an overlap that just reaches the limit drops a box.
-    below = float(np.nextafter(overlap, -np.inf, dtype=overlap.dtype))
-    kept = suppress_overlaps(boxes, scores, most.item(), below, *map(float, others))
-    return *(np.pad(each, (0, most.item() - len(each))) for each in kept), len(kept[0])
+    b = call.builder
+    operands = [
+        shapes.expand_dims(b, call.raw(0), [0]),
+        shapes.expand_dims(b, call.raw(1), [0, 1]),
+        cast(b, shapes.reshape(b, call.raw(2), ()), I64),
+    ]
+    results = b.apply_all(Suppress(most, drops_at_limit=True), *operands, *limits)
+    indices, *scores = (shapes.squeeze(b, x, [0, 1]) for x in results)
+    kept = reduce(b, "sum", cast(b, b.apply(greater_equal, indices, 0), I32), [0], keep=False)
+    return b.apply(maximum, indices, 0), *scores, kept
 
 
 def _read_options(call: Call) -> None:

@@ -16,7 +16,8 @@ from lanewise.ops.casts import Dequantize
 from lanewise.ops.generators import Range, arange, one_hot
 from lanewise.ops.indexing import Gather, GatherND, ScatterND
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.selection import non_zero, top_k, unique
+from lanewise.ops.selection import non_zero, unique
+from lanewise.ops.sorting import top_k
 
 
 @translates("GATHER", inputs=2)

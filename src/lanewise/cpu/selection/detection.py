@@ -1,9 +1,10 @@
-"""Greedy non-maximum suppression."""
+"""A single-shot detector's best boxes: non-maximum suppression over all classes in one race."""
 
 from math import inf
 
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
+from lanewise.cpu.selection.suppression import area_of, intersection_over_union
 from lanewise.graph import View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.tensor import F32, I32
@@ -32,14 +33,8 @@ def _first(row: Array, value: Vec) -> Size:
 
 
 def _overlap(corners: Array, box: Size, others: Lanes) -> Vec:
-    """Intersection over union."""
-
-    def area(top: Vec, left: Vec, bottom: Vec, right: Vec) -> Vec:
-        return maximum(bottom - top, 0) * maximum(right - left, 0)
-
     one, many = ([corners[side, at] for side in range(4)] for at in (box, others))
-    shared = area(*map(maximum, one[:2], many[:2]), *map(minimum, one[2:], many[2:]))
-    return shared / (area(*one) + area(*many) - shared)
+    return intersection_over_union([*one, area_of(*one)], [*many, area_of(*many)])
 
 
 @kernel

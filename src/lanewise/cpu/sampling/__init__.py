@@ -1,0 +1,1 @@
+"""Reading images between their pixels: grid sampling and RoI align."""

@@ -1,0 +1,1 @@
+"""Picking elements by their values: top-k, non-zero and non-maximum suppression."""
