@@ -9,8 +9,9 @@ output may be rings.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from lanewise.cpu.costs import Cpu
 from lanewise.graph import Dim, Graph, View
@@ -18,6 +19,7 @@ from lanewise.graph.backend import Backend
 from lanewise.lang import Launch
 
 CPU = Backend()
+Made = TypeVar("Made")
 
 
 @dataclass(eq=False)
@@ -65,6 +67,10 @@ class Plan(ABC):
     @abstractmethod
     def inline(self, graph: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         """Adds the steps of an optimised graph, all of whose nodes have kernels."""
+
+    @abstractmethod
+    def shared(self, key: Hashable, build: Callable[[], Made]) -> Made:
+        """What `build` makes of the views in `key`, which earlier nodes may have made already."""
 
     @abstractmethod
     def dense(self, view: View, *, rows_only: bool = False) -> View:

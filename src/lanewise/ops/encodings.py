@@ -9,10 +9,32 @@ from lanewise.graph import Checks, NDArray, Tensor
 from lanewise.graph.tensor import F16, F32, F64, U8, U16, U32
 
 
-def unpacked(packed: NDArray, bits: int) -> NDArray:
-    """With the numbers in each byte along the last axis, the lowest bits first."""
-    fields = np.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
-    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+def unpacked(stored: NDArray, bits: int) -> NDArray:
+    """The numbers in the bytes along the last axis, the lowest bits first."""
+    outer, count = stored.shape[:-1], stored.shape[-1] * 8 // bits
+    if 8 % bits:
+        each = np.unpackbits(stored, -1, count * bits, "little").reshape(*outer, count, bits)
+        return np.packbits(each, -1, "little")[..., 0]
+    fields = np.stack([stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
+    return fields.reshape(*outer, count)
+
+
+def packed(numbers: NDArray, bits: int) -> NDArray:
+    """Undoes `unpacked`."""
+    if 8 % bits:
+        each = np.unpackbits(numbers[..., None], -1, bits, "little")
+        return np.packbits(each.reshape(*numbers.shape[:-1], -1), -1, "little")
+    fields = [numbers[..., at :: 8 // bits] << at * bits for at in range(8 // bits)]
+    return np.asarray(np.bitwise_or.reduce(fields))
+
+
+def narrowest(x: NDArray) -> NDArray:
+    """Float32 as float16, if that changes none."""
+    if x.dtype != F32:
+        return x
+    with np.errstate(over="ignore"):
+        narrow = x.astype(F16)
+    return narrow if (narrow == x).all() else x
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,8 @@ class Blocks:
     #: Both int8.
     scale_factors: NDArray | None = None
     offset_factors: NDArray | None = None
+    #: Factors of fewer than 8 bits are never negative.
+    factor_bits: int = 8
 
     def real(self) -> NDArray:
         def spread(x: NDArray | int | None, absent: int = 0) -> NDArray | int:
@@ -76,18 +100,31 @@ class Packed(BlockEncoding):
     bits: int
 
     def depth(self, check: Checks, *parts: Tensor) -> int:
-        packed, *parameters = parts
-        check.that(self.bits in (2, 4, 8), f"weights can't have {self.bits} bits")
-        check.that((packed.rank, packed.dtype) == (3, U8), "the weights must be bytes of rank 3")
+        stored, *parameters = parts
+        check.that(2 <= self.bits <= 8, f"weights can't have {self.bits} bits")
+        check.that((stored.rank, stored.dtype) == (3, U8), "the weights must be bytes of rank 3")
+        check.that(stored.shape[2] * 8 % self.bits == 0, "a block must be whole bytes")
         for parameter in parameters:
-            check.same_shape(parameter.shape, packed.shape[:2], "the blocks and their parameters")
-        return int(packed.shape[1] * packed.shape[2]) * 8 // self.bits
+            check.same_shape(parameter.shape, stored.shape[:2], "the blocks and their parameters")
+        return int(stored.shape[1] * stored.shape[2]) * 8 // self.bits
 
     def blocks(self, *parts: NDArray) -> Blocks:
-        packed, scales, *zero_points = parts
-        rows, blocks, size = packed.shape
-        levels = unpacked(packed.reshape(rows, blocks * size), self.bits)
+        stored, scales, *zero_points = parts
+        rows, blocks, size = stored.shape
+        levels = unpacked(stored.reshape(rows, blocks * size), self.bits)
         return Blocks(self.bits, levels, scales, *zero_points or [2 ** (self.bits - 1)])
+
+
+def encoded(q: NDArray, scales: NDArray, zeros: NDArray) -> tuple[Packed, list[NDArray]]:
+    """(q − zeros) · scales in as few bits as hold it. The integers `q` are (rows, blocks, size),
+    with a size that is a multiple of 8, and the others are (rows, blocks)."""
+    low, high, zero = int(q.min()), int(q.max()), zeros.flat[0]
+    bits = max((high - low).bit_length(), 2)
+    lowest, parameters = int(zero) - 2 ** (bits - 1), [scales]
+    if (zeros != int(zero)).any() or not lowest <= low <= high < lowest + 2**bits:
+        lowest, parameters = low, [scales, zeros.astype(F32) - low]
+    levels = q.astype(U8) - np.uint8(lowest % 256)
+    return Packed(bits), [packed(levels, bits), *parameters]
 
 
 @dataclass(frozen=True)

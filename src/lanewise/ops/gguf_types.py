@@ -39,12 +39,12 @@ def _q4_k_or_q5_k(records: NDArray) -> Blocks:
     if "high" in (records.dtype.names or ()):
         levels, bits = levels | _fields(records["high"], 1, 32) << 4, 5
     # Factors have 6 bits. The last four of each kind have their top bits in the first four's bytes.
-    of_scales, of_offsets, last = np.split(records["factors"], 3, -1)
-    factors = (
+    first_scales, first_offsets, last = np.split(records["factors"], 3, -1)
+    of_scales, of_offsets = (
         _rows(np.concatenate([first & 63, low | first >> 6 << 4], -1)).view(I8)
-        for first, low in ((of_scales, last & 15), (of_offsets, last >> 4))
+        for first, low in ((first_scales, last & 15), (first_offsets, last >> 4))
     )
-    return Blocks(bits, levels, records["scale"], 0, -records["minimum"], *factors)
+    return Blocks(bits, levels, records["scale"], 0, -records["minimum"], of_scales, of_offsets, 6)
 
 
 def _q6_k(records: NDArray) -> Blocks:

@@ -1,14 +1,21 @@
 """Products with a low-bit matrix, and look-ups of its rows. The matrix stays as small as it is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor, View
+from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import F32
-from lanewise.ops.encodings import Encoding
+from lanewise.ops.casts import Dequantize, Widened
+from lanewise.ops.encodings import Encoding, Packed, encoded
 from lanewise.ops.indexing import Gather, Indexing
+from lanewise.ops.movement import Reshape, Transpose
+
+#: Kernels take blocks of weights that are a multiple of this.
+SMALLEST_BLOCK = 16
 
 
 @dataclass(frozen=True)
@@ -51,3 +58,38 @@ class LowBitRows(Indexing):
         # With the first row added, there is one to decode even if none is asked for.
         real = self.encoding.real(*(part[np.append(rows, 0)] for part in parts))
         return real[:-1].reshape(*rows.shape, real.shape[1])
+
+
+def quantised_weights(b: Builder, weights: Tensor) -> tuple[Packed, list[NDArray]] | None:
+    """The encoding and parts of a (depth, columns) matrix, if it is dequantised from constants
+    with parameters for each column or each block of one."""
+    moves, node = [], b.producer(weights)
+    while node and isinstance(node.op, Reshape | Transpose | Widened):
+        moves += [] if isinstance(node.op, Widened) else [node.op]
+        node = b.producer(node.inputs[0])
+    if not (node and isinstance(node.op, Dequantize) and weights.rank == 2 and weights.size != 0):
+        return None
+    operands = [x.data for x in node.inputs if x.data is not None]
+    if len(operands) < 3 or operands[0].itemsize > 1:
+        return None
+    view: View | None = View.fresh(node.output.shape, F32)
+    for move in reversed(moves):
+        view = view and move.alias(view)
+    if view is None:
+        return None
+
+    # The dequantised tensor's first axes make one side of the matrix, and its others the other.
+    shape, (depth, columns) = fixed(node.output.shape), fixed(weights.shape)
+    sizes = [math.prod(shape[:axis]) for axis in range(len(shape))]
+    if (first := depth if view.is_dense else columns) not in sizes:
+        return None
+    cut = sizes.index(first) if view.is_dense else 0
+    order = [*range(cut, len(shape)), *range(cut)]
+    q, *parameters = (np.broadcast_to(x, shape).transpose(order) for x in operands)
+    size = 1
+    while size < depth and all(x.strides[-1] == 0 or x.shape[-1] == 1 for x in parameters):
+        size *= parameters[0].shape[-1]
+        parameters = [x[..., 0] for x in parameters]
+    if size % SMALLEST_BLOCK:
+        return None
+    return encoded(q.reshape(columns, -1, size), *(x.reshape(columns, -1) for x in parameters))

@@ -10,6 +10,7 @@ from lanewise.graph.backend import Backend
 from lanewise.graph.text import as_text
 from lanewise.ops.attention import Attention
 from lanewise.ops.casts import Dequantize
+from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.passes.flushing import flush_tiny_weights
 from lanewise.passes.folding import fold_constants
 from lanewise.passes.fusion import fuse
@@ -19,6 +20,7 @@ from lanewise.passes.integers.requantization import simplify_requantization
 from lanewise.passes.integers.signs import prefer_unsigned
 from lanewise.passes.integers.tables import tabulate_functions
 from lanewise.passes.layout import settle_layout
+from lanewise.passes.low_bit import keep_halves_narrow, keep_weights_packed
 from lanewise.passes.means import average_integers, find_global_means
 from lanewise.passes.padding import absorb_padding
 from lanewise.passes.patterns.activations import find_gelu, find_hard_swish, find_mish
@@ -43,7 +45,7 @@ _PATTERNS = (
 
 
 def optimise(graph: Graph, backend: Backend) -> Graph:
-    numbers = itertools.count(1)
+    numbers, has_low_bit = itertools.count(1), backend.knows(LowBitMatMul)
 
     def after(graph: Graph, *passes: Callable[..., Graph], **options: Backend) -> Graph:
         for run in passes:
@@ -53,6 +55,7 @@ def optimise(graph: Graph, backend: Backend) -> Graph:
 
     def finish(graph: Graph) -> Graph:
         graph = after(graph, prune_channels, convolve_fewer_pixels, slice_early)
+        graph = after(graph, keep_halves_narrow) if has_low_bit else graph
         return after(graph, fuse, backend=backend)
 
     graph = optimise_bodies(graph, partial(optimise, backend=backend))
@@ -60,6 +63,7 @@ def optimise(graph: Graph, backend: Backend) -> Graph:
     patterns = (x for x in _PATTERNS if x is not find_attention or backend.knows(Attention))
     graph = after(graph, *patterns, settle_layout, find_global_means)
     graph = after(graph, compute_on_integers, backend=backend)
+    graph = after(graph, keep_weights_packed) if has_low_bit else graph
     graph = after(graph, average_integers, fold_constants, absorb_scales, absorb_padding)
     return flush_tiny_weights(graph, backend, finish)
 

@@ -11,6 +11,7 @@ from lanewise.graph import Graph, Node, Tensor
 from lanewise.graph.dims import product, symbols_in
 from lanewise.ops.attention import Attention
 from lanewise.ops.elementwise import Elementwise
+from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Reshape, Slice, Transpose
 from lanewise.ops.normalization import Normalize
@@ -80,7 +81,7 @@ def _parts_for(node: Node, kept: Slice) -> Parts | None:
         place = (product(result.shape[:axis]), result.shape[axis])
         alike = (at for at in range(x.rank) if (product(x.shape[:at]), x.shape[at]) == place)
         return next(([replace(kept, axis=at)] for at in alike), None)
-    if axis == result.rank - 2 and isinstance(op, MatMul):
+    if axis == result.rank - 2 and isinstance(op, MatMul | LowBitMatMul):
         return [broadcast(x), *[None] * (len(node.inputs) - 1)]
     if axis == result.rank - 2 and isinstance(op, Attention) and not op.causal:
         return [broadcast(x), None, None, *map(broadcast, node.inputs[3:])]

@@ -45,7 +45,12 @@ def n_bits(bits, *others):
 
 
 def gathered(bits, *zeros):
-    operands = integers(U, 5, 6 * bits), Fed(np.int64([[4, 0], [-2, 1]])), floats(5, 3), *zeros
+    operands = (
+        integers(U, 5, 6 * bits),
+        Fed(np.int64([[4, 0, 5], [-2, 1, -6]])),
+        floats(5, 3),
+        *zeros,
+    )
     return form("GatherBlockQuantized", *operands, bits=bits, block_size=16)
 
 
@@ -97,6 +102,8 @@ FORMS = [
     n_bits(4, integers(U, 6, 2), None, floats(6)),
     n_bits(4, floats(6, 3, low=0, high=15)),
     n_bits(8, integers(U, 6, 3)),
+    form("MatMulNBits", WIDE, U([[[]] * 3] * 6), F([]), None, None, floats(6), K=40, N=6,
+         block_size=16),
     gathered(4),
     gathered(4, integers(U, 5, 2)),
     gathered(8, integers(U, 5, 3)),

@@ -54,7 +54,12 @@ def test_weights_quantised_in_blocks(draw, none):
     weights = restored_as(model, 1, "int4", nibbles(values))
     weights.quantization = schema.Quantization(details=Variant(schema.BLOCKWISE, details))
     expected = x.value @ (values * scales.astype(float).repeat(32, axis=1)).T
-    assert_close(ours(model.to_bytes(), [x.value]), [expected.astype(np.float32)])
+    exact = lw.load(model.to_bytes(), target="reference")(x.value)
+    assert_close([exact], [expected.astype(np.float32)])
+    # As in LiteRT, the input may be rounded to 8 bits.
+    fast = lw.load(model.to_bytes())
+    assert fast.profile({"tensor_0": x.value}, repeats=1)[-1].kernel == "low_bit_dot_rows"
+    assert abs(fast(x.value) - expected).max() < abs(expected).max() / 64
 
 
 @pytest.mark.parametrize(

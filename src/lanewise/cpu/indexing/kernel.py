@@ -63,20 +63,24 @@ class Lookup(Generic[Memory]):
 
     def _moved(self: Lookup[Array], row: Sequence[Size], column: Size) -> Array:
         origin = self.origin.at(*row)
-        steps = sum(self._checked(x.indices[*row, column], x.size) * x.stride for x in self.axes)
+        steps = sum(
+            checked(x.indices[*row, column], x.size, self.outside) * x.stride for x in self.axes
+        )
         return replace(origin, offset=origin.offset + steps * origin.dtype.itemsize)
 
-    def _checked(self, given: Vec, size: Size) -> Size:
-        limit = as_scalar(size)
-        index = convert(given, I64)
-        if given.dtype.kind == "u":  # The largest would pass for negative.
-            index = select(index < 0, limit, index)
-        if self.outside == "clamp":
-            return as_index(clamp(index, 0, limit - 1))
-        if self.outside == "wrap":
-            index = select(index < 0, index + limit, index)
-        fail_if((index < 0) | (index >= limit))
-        return as_index(index)
+
+def checked(given: Vec, size: Size, outside: Outside) -> Size:
+    """An index into an axis of this size."""
+    limit = as_scalar(size)
+    index = convert(given, I64)
+    if given.dtype.kind == "u":  # The largest would pass for negative.
+        index = select(index < 0, limit, index)
+    if outside == "clamp":
+        return as_index(clamp(index, 0, limit - 1))
+    if outside == "wrap":
+        index = select(index < 0, index + limit, index)
+    fail_if((index < 0) | (index >= limit))
+    return as_index(index)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Lowers a graph to a list of kernel launches over views."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from lanewise.base.trees import leaves
 from lanewise.cpu.costs import Cpu
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.families import CPU
-from lanewise.cpu.lowering import Label, Plan
+from lanewise.cpu.lowering import Label, Made, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.schedule.chains import Chain, find_chains
 from lanewise.cpu.schedule.steps import Step
@@ -25,7 +26,7 @@ class Planner(Plan):
         self.target = Cpu.of(target)
         self.steps: list[Step] = []
         self._node: Node | None = None
-        self._copies: dict[View, View] = {}
+        self._shared: dict[Hashable, object] = {}
 
     def run(
         self,
@@ -39,7 +40,7 @@ class Planner(Plan):
     ) -> None:
         self.steps.append(Step(launch, items, cycles, fails, jumps, self._describe(launch), grain))
         if jumps:
-            self._copies = {}
+            self._shared = {}
 
     def by_size(self, size: Dim, most: int) -> Iterator[bool]:
         is_small = smaller(larger(most + 1 - size, 0), 1)
@@ -47,9 +48,9 @@ class Planner(Plan):
             yield bool(is_small)
             return
         for answer, times in ((True, is_small), (False, 1 - is_small)):
-            first, copies = len(self.steps), dict(self._copies)
+            first, shared = len(self.steps), dict(self._shared)
             yield answer
-            self._copies = copies
+            self._shared = shared
             self.steps[first:] = [
                 replace(step, items=step.items * times, cycles=step.cycles * times)
                 for step in self.steps[first:]
@@ -57,21 +58,29 @@ class Planner(Plan):
 
     def mark(self, label: Label) -> None:
         label.step = len(self.steps)
-        self._copies = {}
+        self._shared = {}
+
+    def shared(self, key: Hashable, build: Callable[[], Made]) -> Made:
+        if key not in self._shared:
+            self._shared[key] = build()
+        return cast("Made", self._shared[key])
 
     def dense(self, view: View, *, rows_only: bool = False) -> View:
         if view.is_dense or (rows_only and view.has_dense_rows):
             return view
         if (data := view.data) is not None:
             return View.of(data)
-        if view not in self._copies:
-            self._copies[view] = View.fresh(view.shape, view.dtype)
-            copy(self, view, self._copies[view])
-        return self._copies[view]
+
+        def copied() -> View:
+            fresh = View.fresh(view.shape, view.dtype)
+            copy(self, view, fresh)
+            return fresh
+
+        return self.shared(view, copied)
 
     def inline(self, graph: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         outer = self._node
-        self._copies = {}  # The inputs' memory may have changed since a copy of it was made.
+        self._shared = {}  # The inputs' memory may have changed since a copy of it was made.
         views = dict(zip(graph.inputs, inputs, strict=True))
         places = places_for(graph, outputs)
 
@@ -92,7 +101,7 @@ class Planner(Plan):
         self._node = outer
         for tensor, destination in zip(graph.outputs, outputs, strict=True):
             copy(self, view_of(tensor), destination)
-        self._copies = {}
+        self._shared = {}
 
     def _lower(self, node: Node, operands: list[View], places: dict[Tensor, View]) -> list[View]:
         if node.outputs[0] not in places and (alias := node.op.alias(*operands)):

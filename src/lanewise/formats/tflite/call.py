@@ -211,14 +211,17 @@ class Call:
         block = details["block_shape"][-1] if details["block_shape"] else block
         self.require(block > 0 and q.rank > 0, f"blocks of {block} do not fit the shape {q.shape}")
 
+        rows = q.shape[:-1] if q.shape[-1] % block == 0 else ()
+
         def by_block(index: int, dtype: DType) -> Tensor:
             known = 0 <= index < len(self.scope.subgraph.tensors)
             self.require(known, f"its quantisation refers to tensor {index}, which is not there")
-            return shapes.reshape(b, cast(b, self.scope.tensor(index), dtype), (-1, 1))
+            given = cast(b, self.scope.tensor(index), dtype)
+            return shapes.reshape(b, given, () if given.size == 1 else (*rows, -1, 1))
 
         has_offsets = details["zero_points"] > 0  # A field that a converter leaves out reads as 0.
         zero = by_block(details["zero_points"], q.dtype) if has_offsets else constant(0, q.dtype)
-        blocks = shapes.reshape(b, q, (-1, block))
+        blocks = shapes.reshape(b, q, (*rows, -1, block))
         real = self.apply(Dequantize(), blocks, by_block(details["scales"], F32), zero)
         return shapes.reshape(b, real, q.shape)
 

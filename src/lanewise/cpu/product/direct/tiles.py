@@ -101,10 +101,3 @@ def register_tile(product: Product, target: Cpu, splits: tuple[int, ...]) -> Til
 
     tiles = _tiles(target, splits, product.dot)
     return min(filter(is_candidate, tiles), key=cycles)
-
-
-def low_bit_tile(target: Target) -> Tile:
-    """For weights that are unpacked as they are used: wide, so that one row keeps the core busy."""
-    vectors = 3 if target.registers < 32 else 4
-    tiles = _tiles(target, (1,), FLOAT32)
-    return max((tile for tile in tiles if tile.vectors == vectors), key=lambda tile: tile.rows)

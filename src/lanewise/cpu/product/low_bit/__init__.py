@@ -1,1 +1,1 @@
-"""The product with weights of 2, 4 or 8 bits, which stay packed."""
+"""Products with low-bit weights, which stay packed: integers of 2 to 8 bits, or 16-bit floats."""

@@ -1,67 +1,119 @@
-"""Lowers the low-bit product, and lays its weights out in panels."""
+"""Lowers the low-bit product, on integers if it may round its input, and the look-up of rows."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from lanewise.base.memory import address_of
 from lanewise.cpu.elementwise.maps import as_float32
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
-from lanewise.cpu.product.direct.tiles import low_bit_tile
-from lanewise.cpu.product.low_bit.kernel import (
-    LowBitWeights,
+from lanewise.cpu.product.low_bit.float_kernel import (
+    low_bit_gather,
     low_bit_row,
     low_bit_rows,
-    unpack_panel,
+    unpack_to_floats,
 )
-from lanewise.graph import NDArray, View
+from lanewise.cpu.product.low_bit.integer_kernel import (
+    low_bit_dot_row,
+    low_bit_dot_rows,
+    unpack_to_bytes,
+)
+from lanewise.cpu.product.low_bit.packing import block_size, pack
+from lanewise.cpu.product.low_bit.panels import BitPlanes, HalfPanels, Panels
+from lanewise.cpu.product.low_bit.rounding import rounded
+from lanewise.graph import DType, View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import ceil_div, product
-from lanewise.graph.tensor import F16, F32, F64, U8, U32
-from lanewise.ops.encodings import Packed
-from lanewise.ops.low_bit import LowBitMatMul
+from lanewise.graph.tensor import F32, F64, U32
+from lanewise.lang import Launch, Target
+from lanewise.lang.dots import FLOAT32, INT8, Dot, byte_dot
+from lanewise.ops.encodings import BlockEncoding, Encoding
+from lanewise.ops.low_bit import SMALLEST_BLOCK, LowBitMatMul, LowBitRows
 
-#: A panel is unpacked anew for this many tiles of rows, which meanwhile stay in the cache.
-_BAND_TILES = 32
+#: The vectors of columns in a panel.
+_VECTORS = 2
 
 
-def _has_kernel(op: LowBitMatMul, inputs: Tensors, outputs: Tensors) -> bool:
-    if not isinstance(op.encoding, Packed) or len(inputs) != 4:
+def _has_kernel(op: LowBitMatMul | LowBitRows, inputs: Tensors, outputs: Tensors) -> bool:
+    parts = [x.data[:1] for x in inputs[1:] if x.data is not None and x.size != 0]
+    if len(parts) < len(inputs) - 1 or F64 in (x.dtype for x in inputs):
         return False
-    x, packed, scales, zeros = inputs
-    is_constant = all(part.data is not None for part in inputs[1:]) and packed.size != 0
-    has_whole_words = packed.shape[-1] % U32.itemsize == 0
-    are_floats = {x.dtype, scales.dtype, *{zeros.dtype} - {U8}} <= {F16, F32}
-    return is_constant and has_whole_words and are_floats
+    if not isinstance(op.encoding, BlockEncoding):
+        return True
+    return block_size(op.encoding.blocks(*parts)) % SMALLEST_BLOCK == 0
+
+
+def _packed(plan: Plan, kind: Encoding, parts: Sequence[View]) -> Panels[View] | HalfPanels[View]:
+    """Packed once, however many nodes read them: a tied embedding is also the last product."""
+    arrays, width = [np.asarray(part.data) for part in parts], _VECTORS * plan.target.lanes
+    signed = byte_dot(plan.target) == INT8
+    # Arrays are known by their memory, so they are kept for as long as the key is.
+    key = (kind, *((address_of(x), x.shape, x.strides, x.dtype) for x in arrays))
+    return plan.shared(key, lambda: (pack(kind, arrays, width, signed_bytes=signed), arrays))[0]
+
+
+def tile_rows(dot: Dot, target: Target) -> int:
+    """How many rows of a register tile meet a panel."""
+    free = target.registers - _VECTORS - target.input_registers - (not dot.is_fused(target))
+    if dot == FLOAT32:
+        return min(free // _VECTORS, 12)
+    # Integer sums need float ones beside them. With few registers, those wait in memory.
+    return max(free // (2 * _VECTORS) - 1, 4)
 
 
 @CPU.lowers(LowBitMatMul, when=_has_kernel, takes_epilogue=True)
-def lower_low_bit(
-    op: LowBitMatMul, plan: Plan, x: View, *constants: View, out: Output[View]
-) -> None:
-    assert isinstance(op.encoding, Packed)
-    packed, scales, zeros = (np.asarray(view.data) for view in constants)
-    tile, depth = low_bit_tile(plan.target), x.shape[-1]
-    width, band = tile.columns(plan.target.lanes), _BAND_TILES * tile.rows
-    fields = np.ascontiguousarray(packed).view(U32)
-    offsets = zeros.astype(F64) * scales
-    is_exact = bool((offsets == offsets.astype(F32)).all())
-    weights = LowBitWeights(
-        op.encoding.bits, is_exact, *(_panels(y, width) for y in (fields, scales, zeros))
-    )
+def lower_low_bit(op: LowBitMatMul, plan: Plan, x: View, *parts: View, out: Output[View]) -> None:
+    weights = _packed(plan, op.encoding, parts)
     out, (x,) = out.merged_with(plan.dense(as_float32(plan, x), rows_only=True), keep=1)
-    floats = View.fresh((depth, width), F32, per_thread=True)
-    *outer, rows, columns = out.shape
-    unpack = unpack_panel(weights=weights, floats=floats)
-    in_bands = low_bit_rows(
-        x=x, unpack=unpack, floats=floats, y=out, tile_rows=tile.rows, band=band
+    (*outer, rows, columns), depth = out.shape, int(x.shape[-1])
+    dot = byte_dot(plan.target) if op.may_round and isinstance(weights, Panels) else None
+    dot = dot or FLOAT32
+    height = tile_rows(dot, plan.target)
+    # A panel is unpacked anew for each band of rows, which meanwhile stays in the L2 cache.
+    band = max(plan.target.l2_bytes // 2 // (depth * dot.inputs.itemsize * height), 16) * height
+    if isinstance(weights, Panels) and dot != FLOAT32:
+        one, many = _on_integers(plan, x, weights, out, dot, height, band)
+    else:
+        floats = View.fresh((depth, weights.width), F32, per_thread=True)
+        unpack = unpack_to_floats(weights=weights, floats=floats)
+        one = low_bit_row(x=x, weights=weights, y=out)
+        many = low_bit_rows(x=x, unpack=unpack, floats=floats, y=out, tile_rows=height, band=band)
+    reading = sum(int(part.buffer.size) for part in parts) // int(plan.target.costs.far_rate)
+    cycles = product(outer) * (
+        reading + rows * depth * columns // (2 * plan.target.lanes * dot.depth)
     )
-    cycles = product((*outer, rows + 2, depth, columns)) // (2 * plan.target.lanes)
-    items = product((*outer, ceil_div(rows, band), ceil_div(columns, width)))
+    items = product((*outer, ceil_div(rows, band), ceil_div(columns, weights.width)))
     for is_one in plan.by_size(rows, 1):
-        launch = low_bit_row(x=x, weights=weights, y=out) if is_one else in_bands
-        plan.run(launch, items=items, cycles=cycles)
+        plan.run(one if is_one else many, items=items, cycles=cycles)
 
 
-def _panels(values: NDArray, width: int) -> View:
-    """(columns, …) as (panel, …, column), filled up with zeros."""
-    full = np.pad(values, [(0, -len(values) % width), *[(0, 0)] * (values.ndim - 1)])
-    return View.of(np.moveaxis(full.reshape(-1, width, *values.shape[1:]), 1, -1))
+def _on_integers(
+    plan: Plan, x: View, weights: Panels[View], out: Output[View], dot: Dot, height: int, band: int
+) -> tuple[Launch, Launch]:
+    """The launches for one row and for many."""
+    has_terms, runs = weights.has_constant_terms, x.shape[-1] // weights.run
+    levels = rounded(plan, x, weights.run, weights.zero_point, with_sums=has_terms)
+
+    def room(*shape: int, dtype: DType = F32) -> View:
+        return View.fresh((1, runs, *shape, weights.width), dtype, per_thread=True)
+
+    words = BitPlanes(room(1, weights.levels.quads, dtype=U32), 8, weights.levels.is_signed)
+    offsets = room() if has_terms else None
+    plain = Panels(words, weights.bits, weights.zero_point, room(), offsets=offsets)
+    unpack = unpack_to_bytes(weights=weights, plain=plain)
+    return low_bit_dot_row(x=levels, weights=weights, y=out, dot=dot), low_bit_dot_rows(
+        x=levels, unpack=unpack, plain=plain, y=out, dot=dot, tile_rows=height, band=band
+    )
+
+
+@CPU.lowers(LowBitRows, when=_has_kernel)
+def lower_rows(op: LowBitRows, plan: Plan, indices: View, *parts: View, out: Output[View]) -> None:
+    count, outside = parts[0].shape[0], "wrap" if op.wraps else "fail"
+    weights = _packed(plan, op.encoding, parts)
+    plan.run(
+        low_bit_gather(indices=indices, weights=weights, count=count, outside=outside, y=out.array),
+        items=indices.size,
+        cycles=2 * out.array.size,
+        fails=f"an index is out of range for a table of {count} rows",
+    )

@@ -79,13 +79,30 @@ def dequantize(
     output_dtype: DType | None = None,
 ) -> Tensor:
     dtype, q = output_dtype or scale.dtype, widened(b, q)
-    given = (widened(b, y) for y in (scale, zero_or(zero_point, q.dtype)))
-    scale, zero_point = (along(b, y, q, axis, block_size) for y in given)
+    given, shape = [widened(b, y) for y in (scale, zero_or(zero_point, q.dtype))], q.shape
+    if block_size > 0 and q.data is not None and scale.size != 1:
+        axis = resolve_axis(axis, q.rank)
+        if shape[axis] % block_size == 0:
+            q, *given = _by_block(b, q, given, axis, block_size)
+    scale, zero_point = (along(b, y, q, axis, block_size) if q.shape == shape else y for y in given)
     if q.dtype.kind == "f":
         real = b.apply(multiply, b.apply(subtract, q, zero_point), cast(b, scale, q.dtype))
     else:
         real = b.apply(Dequantize(), q, scale, zero_point)
-    return converted(b, real, dtype)
+    return converted(b, reshape(b, real, shape), dtype)
+
+
+def _by_block(
+    b: Builder, q: Tensor, parameters: list[Tensor], axis: int, size: int
+) -> list[Tensor]:
+    """Weights and their parameters with an axis inside each block, so that none is repeated."""
+    blocks, after = (*q.shape[:axis], q.shape[axis] // size), q.shape[axis + 1 :]
+    shaped = [reshape(b, q, (*blocks, size, *after))]
+    for x in parameters:
+        if x.size != 1:
+            b.check.same_shape(x.shape, (*blocks, *after), "the parameters and the blocks")
+        shaped.append(reshape(b, x, () if x.size == 1 else (*blocks, 1, *after)))
+    return shaped
 
 
 @translates("DynamicQuantizeLinear")

@@ -7,14 +7,17 @@ import numpy as np
 from lanewise.base.errors import UnsupportedError
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.operators.elementwise import activated, activated_as_stored
+from lanewise.formats.tflite.schema import PACKED_BITS
 from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Op, Quant, Shape, Tensor
 from lanewise.graph.dims import fixed, larger, typical
 from lanewise.graph.tensor import F32, I8, I16, U8
 from lanewise.ops import elementary, shapes
+from lanewise.ops.arithmetic import add
 from lanewise.ops.casts import cast, dequantize, quantize
 from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.dynamic_quantization import through_bytes
+from lanewise.ops.low_bit import LowBitMatMul, quantised_weights
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.pooling import AveragePool, MaxPool
 from lanewise.ops.resize import Resize, simplest
@@ -106,12 +109,26 @@ def fully_connected(call: Call) -> list[Tensor]:
         call.require(len(shape) > 0, "the input must not be a scalar")
         b.check.equal(shape[-1], depth, "the depths of the input and of the weights")
     rows = shape if call["keep_num_dims"] and len(shape) > 1 else (-1, depth)
-    x = _as_weights_allow(call, call.real_of(shapes.reshape(b, call.raw(0), rows), 0))
-    y = activated(call, call.apply(MatMul(), x, weights, *call.bias(2)))
+    x = call.real_of(shapes.reshape(b, call.raw(0), rows), 0)
+    y = activated(call, _dense_product(call, x, weights))
     if call["keep_num_dims"] and len(shape) == 1:
         y = shapes.squeeze(b, y, [0])
     # The second output of the shuffled form is only working space.
     return [y, call.raw(0)] if is_shuffled else [y]
+
+
+def _dense_product(call: Call, x: Tensor, weights: Tensor) -> Tensor:
+    """In a float layer, weights in blocks or of under 8 bits stay packed."""
+    stored = call.stored(1)
+    is_low_bit = stored.type in PACKED_BITS or (stored.quantization and stored.quantization.details)
+    if (
+        is_low_bit
+        and call.raw(0).dtype == F32
+        and (found := quantised_weights(call.builder, weights))
+    ):
+        y = call.apply(LowBitMatMul(found[0], may_round=True), x, *found[1])
+        return call.apply(add, y, *call.bias(2)) if call.has(2) else y
+    return call.apply(MatMul(), _as_weights_allow(call, x), weights, *call.bias(2))
 
 
 def _unshuffled(call: Call) -> Tensor:
