@@ -13,6 +13,7 @@ else:
     _LIGHT = {
         "load": "api.loading",
         "Model": "api.model",
+        "LanguageModel": "api.language.model",
         "configure": "api.settings",
         "Quant": "graph",
     }

@@ -4,6 +4,7 @@ from lanewise.api.custom_activations import activation
 from lanewise.api.custom_ops import custom_op
 from lanewise.api.devices import DeviceArray, to_device
 from lanewise.api.jitting import jit
+from lanewise.api.language.model import LanguageModel
 from lanewise.api.loading import load
 from lanewise.api.maps import public_function as _public
 from lanewise.api.model import Model
@@ -104,6 +105,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Error",
+    "LanguageModel",
     "LimitError",
     "Model",
     "ModelError",

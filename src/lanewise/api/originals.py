@@ -22,10 +22,11 @@ _FINE_TICK_NS, _COARSE_TICK_NS = 50_000_000, 3_000_000_000
 
 
 def digest_of(file: BinaryIO) -> str:
-    """The SHA-256 of a file that has just been opened. The cache has it until the file changes."""
+    """The SHA-256 of an open file. The cache has it until the file changes."""
     disk, now, status = DiskCache("models"), time.time_ns(), os.fstat(file.fileno())
     if parts := disk.read(name := _stamp(status)):
         return parts[0].tobytes().hex()
+    file.seek(0)
     digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
     # A second write within the same tick would leave the same stamp.
     tick = _FINE_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS

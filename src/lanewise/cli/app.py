@@ -11,7 +11,7 @@ import typer
 
 from lanewise.base.errors import Error
 from lanewise.bench.machine import version
-from lanewise.cli.commands import bench, check, inspect, precompile, profile, run
+from lanewise.cli.commands import bench, chat, check, inspect, precompile, profile, run
 from lanewise.cli.files import import_source
 from lanewise.cli.terminal import remark
 
@@ -23,6 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run.command)
+app.command("chat")(chat.command)
 app.command("inspect")(inspect.command)
 app.command("profile")(profile.command)
 app.command("bench")(bench.command)

@@ -18,6 +18,9 @@ Precision = Annotated[
     str | None,
     Option(metavar="P", help="float32, 16-bit, 8-bit, or a recipe from `tune`. [default: float32]"),
 ]
+Weights = Annotated[
+    str | None, Option(metavar="8-bit|4-bit", help="Quantise a float language model as it loads.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Shapes = Annotated[
     list[str] | None,

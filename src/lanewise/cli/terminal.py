@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from lanewise.graph import TensorInfo
 
 #: Grows when a key of the JSON output changes its meaning or goes away.
 JSON_FORMAT = 1
+#: Control characters other than the tab and the newline, and those that reorder a line.
+_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: object) -> str:
@@ -25,6 +28,11 @@ def printable(text: object) -> str:
 
 def say(line: str = "") -> None:
     print(printable(line))
+
+
+def write_prose(text: str) -> None:
+    """A piece of running text, which keeps its lines, its tabs and its script's joiners."""
+    print(_STEERING.sub(lambda found: printable(found[0]), text), end="", flush=True)
 
 
 def remark(line: str) -> None:

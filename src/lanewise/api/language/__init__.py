@@ -1,0 +1,1 @@
+"""`LanguageModel`: its programs, its context, and the way from logits to text."""
