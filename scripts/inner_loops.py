@@ -37,8 +37,8 @@ GOAL = 0.85
 #: Each of these starts two multiply-adds of whole registers in a cycle, of floats or of bytes.
 PER_CYCLE = 2
 CORES = {
-    "neoverse-n1": target_for("neon", "aarch64-unknown-linux-gnu"),
-    "cascadelake": target_for("avx512-avx512vbmi", "x86_64-unknown-linux-gnu"),
+    "neoverse-n1": target_for("neon-bf16", "aarch64-unknown-linux-gnu"),
+    "cascadelake": target_for("avx512-avx512vbmi-avx512bf16", "x86_64-unknown-linux-gnu"),
 }
 #: (side of the image, window, inputs, outputs)
 CONVOLUTIONS = ((56, 3, 64, 64), (19, 3, 24, 96), (28, 1, 128, 256), (14, 1, 576, 96))

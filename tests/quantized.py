@@ -5,14 +5,14 @@ import numpy as np
 from lanewise.lang.host import find_target
 from tests.support import TARGETS
 
-_SPECIAL = ("avx512vnni", "avx512vbmi", "avxvnni", "dotprod")
+_SPECIAL = ("avx512vnni", "avx512vbmi", "avxvnni", "dotprod", "avx512bf16", "bf16")
 
 
 def _plain(name):
     return "-".join([name, *filter(find_target(name).has, _SPECIAL)])
 
 
-#: Each target, and again without its optional instructions for bytes.
+#: Each target, and again without its optional instructions for narrow numbers.
 VARIANTS = tuple(dict.fromkeys([*TARGETS, *map(_plain, TARGETS)]))
 
 

@@ -78,8 +78,8 @@ def graph_of(build, *arrays, shapes=None):
     return builder.finish(inputs, as_sequence(build(builder, *inputs)))
 
 
-def compiled(graph, target=None, threads=1):
-    return compile(graph, Machine(find_target(target), threads))
+def compiled(graph, target=None, threads=1, precision="float32"):
+    return compile(graph, Machine(find_target(target), threads, precision=precision))
 
 
 def kernels_of(build, *arrays, target=None, shapes=None):

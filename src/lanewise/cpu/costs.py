@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from lanewise.lang import Target
 from lanewise.lang.dots import INT16, Dot
 from lanewise.lang.isa import isa
+from lanewise.ops.rounded import Rounding
 
 #: Today's big cores start two multiply-adds and two loads a cycle, and finish one in four cycles.
 PIPES, LATENCY = 2, 4
@@ -32,6 +33,15 @@ class Costs:
     widening: float = 0.37
     #: Multiply-adds a cycle over a whole float layer.
     direct_rate: float = 1.9
+
+    #: Rounding a vector of activations to bfloat16 or to integers, and finding a block's scale.
+    to_bfloat16: float = 0.5
+    to_integers: float = 3
+    block_scale: float = 12
+    #: Scaling one vector of a block's sums, for each lane of its trailer.
+    scaled_sum: float = 1
+    #: Any step, however little it does.
+    step: float = 100
 
     #: The part of a load's time that arithmetic does not hide.
     float_load: float = 0.15
@@ -82,6 +92,12 @@ class Costs:
         if dot == INT16 and not dot.is_fused(target):
             return self.unfused_dot * isa(target).int16_multiplies
         return 1 / PIPES
+
+    def rounding(self, rounding: Rounding, length: int, target: Target) -> float:
+        """For a row of activations."""
+        if not rounding.trailer:
+            return self.to_bfloat16 * length / target.lanes
+        return self.to_integers * length / target.lanes + self.block_scale * length / rounding.block
 
     def with_fetching(self, cycles: float, weight_bytes: int) -> float:
         """For weights from beyond the L2 cache. Arithmetic hides about half of what it could."""

@@ -5,7 +5,7 @@ import numpy as np
 from lanewise.graph import DType
 from lanewise.graph.tensor import F16, F32, I32, U16, U32
 from lanewise.lang.emitter import code, target
-from lanewise.lang.vec import Vec, clamp, ir_type, select
+from lanewise.lang.vec import Vec, clamp, ir_type, is_nan, select
 
 
 def register_type(dtype: DType) -> DType:
@@ -67,6 +67,16 @@ def to_float16_bits(x: Vec) -> Vec:
     half = select(abs(x) < 2.0**-14, subnormal, normal)
     half = select(bits > 0x7F80_0000, 0x7E00, select(abs(x) >= 65536.0, 0x7C00, half))
     return convert(half.bits_as(U32) | x.bits_as(U32) >> 16 & 0x8000, U16)
+
+
+def to_bfloat16_bits(x: Vec) -> Vec:
+    """Rounds to nearest, ties to even."""
+    bits = x.bits_as(U32)
+    return convert(select(is_nan(x), bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1)) >> 16, U16)
+
+
+def from_bfloat16_bits(bits: Vec) -> Vec:
+    return (convert(bits, U32) << 16).bits_as(F32)
 
 
 def _cast(opcode: str, x: Vec, dtype: DType) -> Vec:

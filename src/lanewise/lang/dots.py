@@ -1,10 +1,10 @@
-"""The arithmetic of products: a multiply-add of floats, or a dot product of packed integers."""
+"""The arithmetic of products: a multiply-add of floats, or a dot product of packed numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import F32, I8, I16, I32, U8
+from lanewise.graph.tensor import F32, I8, I16, I32, U8, U16
 from lanewise.lang.conversions import convert
 from lanewise.lang.emitter import target
 from lanewise.lang.isa import isa
@@ -38,6 +38,12 @@ class Dot:
         """The products in one lane."""
         return self.sums.itemsize // self.inputs.itemsize
 
+    @property
+    def name(self) -> str:
+        """As a recipe has it."""
+        names = {F32: "float32", U16: "bfloat16", I16: "int16"}
+        return names.get(self.inputs, "paired-int8" if self.in_pairs else "int8")
+
     def is_fused(self, target: Target) -> bool:
         """Whether it is one instruction. Otherwise it takes a spare register, too."""
         if self.inputs == F32:
@@ -61,6 +67,8 @@ class Dot:
 
 FLOAT32 = Dot(F32, F32, F32)
 FLOAT32_SKIPPING_ZEROS = Dot(F32, F32, F32, skips_zeros=True)
+#: NumPy has no such type, so its values are held as their bits. Only some targets have this one.
+BFLOAT16 = Dot(U16, U16, F32)
 INT16 = Dot(I16, I16, I32)
 INT8 = Dot(I8, I8, I32)
 UINT8 = Dot(U8, I8, I32)
@@ -71,6 +79,13 @@ def byte_dot(target: Target) -> Dot | None:
     """The dot product of bytes that the target has instructions for. `INT16` serves on any."""
     fused = (dot for dot in (UINT8, INT8) if dot.is_fused(target))
     return next(fused, UINT8_IN_PAIRS if isa(target).sums_byte_pairs else None)
+
+
+def narrow_dots(target: Target) -> list[Dot]:
+    """Those that may be quicker than float32."""
+    has_int16 = isa(target).int16_multiplies < INT16.depth
+    dots = (has_int16 and INT16, BFLOAT16.is_fused(target) and BFLOAT16, byte_dot(target))
+    return [dot for dot in dots if dot]
 
 
 def half_sums(inputs: Vec, weights: Vec) -> Vec:

@@ -47,10 +47,10 @@ _NEON = Target(
 
 #: Fastest first.
 FAMILIES = {
-    "avx512": Family(X86_64, _AVX512, ("avx512vnni", "avx512vbmi")),
+    "avx512": Family(X86_64, _AVX512, ("avx512vnni", "avx512vbmi", "avx512bf16")),
     "avx2": Family(X86_64, _AVX2, ("avxvnni",)),
     "sse4": Family(X86_64, _SSE4),
-    "neon": Family(ARM, _NEON, ("dotprod",)),
+    "neon": Family(ARM, _NEON, ("dotprod", "bf16")),
 }
 
 

@@ -20,6 +20,7 @@ WEBGPU = replace(REFERENCE, name="gpu", converts_float16=True, has_nan_maximum=T
 SIMULATED = "simulated-"
 
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_AT_HWCAP2, _HWCAP2_BF16 = 26, 1 << 14
 _PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
 
 
@@ -66,13 +67,18 @@ def _triple() -> str:
 @cache
 def _features() -> frozenset[str]:
     if _triple().startswith(ARM):
-        return frozenset(["neon", "dotprod"] if _has_dot_products() else ["neon"])
+        # Only Linux is asked for bfloat16: Apple's cores have it, but no quicker than float32.
+        has_bfloat16 = sys.platform == "linux" and _hardware_has(_AT_HWCAP2, _HWCAP2_BF16)
+        found = {"neon": True, "dotprod": _has_dot_products(), "bf16": has_bfloat16}
+        return frozenset(name for name, has in found.items() if has)
     import llvmlite.binding as llvm
 
     try:
-        return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+        features = frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
     except RuntimeError:
         return frozenset()
+    # Only AMD has SSE4a. Intel's cores multiply bfloat16 at half of their rate for int16.
+    return features if "sse4a" in features else features - {"avx512bf16"}
 
 
 def _has_dot_products() -> bool:
@@ -82,8 +88,12 @@ def _has_dot_products() -> bool:
     if sys.platform == "win32":
         is_present = ctypes.windll.kernel32.IsProcessorFeaturePresent
         return bool(is_present(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
+    return _hardware_has(_AT_HWCAP, _HWCAP_ASIMDDP)
+
+
+def _hardware_has(entry: int, bit: int) -> bool:
     ask = getattr(ctypes.CDLL(None), "getauxval", None)
-    return bool(ask and ask(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return bool(ask and ask(ctypes.c_ulong(entry)) & bit)
 
 
 def cache_sizes(linux: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> dict[int, int]:

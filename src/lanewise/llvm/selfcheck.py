@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from lanewise.graph import NDArray
-from lanewise.graph.tensor import BOOL, F32, I32
+from lanewise.graph.tensor import BOOL, F32, I32, U16
 from lanewise.lang import Array, Lanes, Size, Target, Vec, is_nan, target
 from lanewise.lang.control import loop
 from lanewise.lang.families import FAMILIES
@@ -88,6 +88,8 @@ def compare_instructions(integers: Size, floats: Size, differs: Size) -> None:
                 .bits_as(dtype)
                 for at, dtype in enumerate(instruction.operands)
             ]
+            # These are bfloat16, whose dot products agree only on numbers of moderate size.
+            operands = [x & 0x81FF | 0x3E00 if x.dtype == U16 else x for x in operands]
             got, expected = instruction(*operands), instruction.equivalent(*operands)
             verdicts[number] |= any_lane(~_agree(got, expected, instruction.tolerance))
 

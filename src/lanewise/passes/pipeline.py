@@ -44,7 +44,10 @@ _PATTERNS = (
 )
 
 
-def optimise(graph: Graph, backend: Backend) -> Graph:
+def optimise(
+    graph: Graph, backend: Backend, narrow: Callable[[Graph], Graph] | None = None
+) -> Graph:
+    """`narrow` gives the layers another arithmetic, once their weights and shapes are settled."""
     numbers, has_low_bit = itertools.count(1), backend.knows(LowBitMatMul)
 
     def after(graph: Graph, *passes: Callable[..., Graph], **options: Backend) -> Graph:
@@ -55,10 +58,11 @@ def optimise(graph: Graph, backend: Backend) -> Graph:
 
     def finish(graph: Graph) -> Graph:
         graph = after(graph, prune_channels, convolve_fewer_pixels, slice_early)
+        graph = narrow(graph) if narrow else graph
         graph = after(graph, keep_halves_narrow) if has_low_bit else graph
         return after(graph, fuse, backend=backend)
 
-    graph = optimise_bodies(graph, partial(optimise, backend=backend))
+    graph = optimise_bodies(graph, partial(optimise, backend=backend, narrow=narrow))
     _dump("00_built", graph)
     patterns = (x for x in _PATTERNS if x is not find_attention or backend.knows(Attention))
     graph = after(graph, *patterns, settle_layout, find_global_means)

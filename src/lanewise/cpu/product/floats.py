@@ -1,6 +1,7 @@
 """Lowers float convolutions and matrix products to layers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from lanewise.cpu.depthwise.lowering import run_depthwise
 from lanewise.cpu.elementwise.maps import as_float32
@@ -15,6 +16,7 @@ from lanewise.graph.dims import is_fixed, product
 from lanewise.lang.dots import FLOAT32, Dot
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
+from lanewise.ops.rounded import Rounding
 from lanewise.ops.windows import Window
 
 #: For so few rows, packing a matrix that is not constant would take longer than the product.
@@ -36,17 +38,25 @@ def _row_windows(op: Conv, *inputs: Tensor) -> Sequence[Window | None] | None:
     row_windows=_row_windows,
 )
 def lower_conv(
-    op: Conv, plan: Plan, x: View, filters: View, bias: View | None = None, *, out: Output[View]
+    op: Conv,
+    plan: Plan,
+    x: View,
+    filters: View,
+    bias: View | None = None,
+    *,
+    out: Output[View],
+    rounding: Rounding | None = None,
 ) -> None:
+    layer = partial(Layer, dot=rounding.dot if rounding else FLOAT32, rounding=rounding)
     x, weights = plan.dense(x, rows_only=True), filters.move_axis(0, -1)
     if op.groups == 1 and all(window == Window(1) for window in op.windows):
         x, out = in_few_rows(x, out, plan)
         for _ in op.windows:
             weights = weights.pick(0, 0)
         weights = with_leading_axes(weights, x.rank - 1)
-        run_product(plan, Layer(x, weights, bias, out))
+        run_product(plan, layer(x, weights, bias, out))
     elif op.groups == 1:
-        run_product(plan, Layer(x, with_leading_axes(weights, 1), bias, out, op.windows))
+        run_product(plan, layer(x, with_leading_axes(weights, 1), bias, out, op.windows))
     elif filters.shape[-1] == 1:
         x = repeat_channels(plan, x, out.shape[-1] // op.groups)
         run_depthwise(plan, x, weights.pick(-2, 0), bias, out, op.windows)
@@ -58,7 +68,7 @@ def lower_conv(
 
         bias = bias and by_group(bias).insert_axis(1)
         weights = by_group(weights).insert_axis(1)
-        run_product(plan, Layer(by_group(x), weights, bias, out.each(by_group), op.windows))
+        run_product(plan, layer(by_group(x), weights, bias, out.each(by_group), op.windows))
 
 
 def repeat_channels(plan: Plan, x: View, times: Dim) -> View:
@@ -83,7 +93,13 @@ def lower_matmul(
 
 
 def run_matrices(
-    plan: Plan, a: View, b: View, bias: View | None, out: Output[View], dot: Dot = FLOAT32
+    plan: Plan,
+    a: View,
+    b: View,
+    bias: View | None,
+    out: Output[View],
+    dot: Dot = FLOAT32,
+    rounding: Rounding | None = None,
 ) -> None:
     """For (…, rows, depth) by (…, depth, columns), whose other axes broadcast."""
     a = plan.dense(a, rows_only=True)
@@ -93,7 +109,7 @@ def run_matrices(
         a, out = in_few_rows(a.broadcast_to((*out.shape[:-1], a.shape[-1])), out, plan)
     a = with_leading_axes(a, len(out.shape) - a.rank)
     weights = with_leading_axes(b, a.rank - b.rank).insert_axis(a.rank - 2)
-    run_product(plan, Layer(a, weights, bias, out, dot=dot))
+    run_product(plan, Layer(a, weights, bias, out, dot=dot, rounding=rounding))
 
 
 def in_few_rows(x: View, out: Output[View], plan: Plan) -> tuple[View, Output[View]]:

@@ -8,6 +8,7 @@ from lanewise.cpu.output import Output
 from lanewise.graph import NDArray, View
 from lanewise.graph.dims import fixed, product
 from lanewise.lang.dots import FLOAT32, Dot
+from lanewise.ops.rounded import Rounding
 from lanewise.ops.windows import Window
 
 
@@ -26,6 +27,8 @@ class Layer:
     #: Only an 8-bit layer has a zero point of x, for each pixel of the output. It has two spatial
     #: axes, no bias, and constant weights less their own zero points. Its algorithm packs them.
     zero: View | None = None
+    #: For floats that have been rounded, whose depth counts the lanes of their records.
+    rounding: Rounding | None = None
 
     @property
     def filters(self) -> NDArray | None:

@@ -1,14 +1,17 @@
 """Compiles a graph for a CPU: optimises it, cuts it into stages, and plans each."""
 
 from dataclasses import replace
+from functools import partial
 
 from lanewise.cpu.families import CPU
+from lanewise.cpu.precision import options
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Graph, Node, Tensor
 from lanewise.lang.host import REFERENCE
 from lanewise.llvm import code
 from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
+from lanewise.passes.narrowing import narrow
 from lanewise.passes.pipeline import optimise
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
@@ -25,7 +28,8 @@ def compile(graph: Graph, machine: Machine) -> Executable:
 
 
 def optimised(graph: Graph, machine: Machine) -> Graph:
-    return optimise(graph, CPU)
+    offered = partial(options, target=machine.target)
+    return optimise(graph, CPU, partial(narrow, precision=machine.precision, options=offered))
 
 
 def is_all_native(graph: Graph, machine: Machine) -> bool:

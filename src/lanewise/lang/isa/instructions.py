@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from lanewise.graph import DType
 from lanewise.graph.tensor import I32
 from lanewise.lang.control import loop
-from lanewise.lang.conversions import convert
+from lanewise.lang.conversions import convert, from_bfloat16_bits
 from lanewise.lang.emitter import target
 from lanewise.lang.index import as_index
 from lanewise.lang.lanes import Lanes
 from lanewise.lang.memory import Array
 from lanewise.lang.shuffles import shuffle
 from lanewise.lang.targets import Target
-from lanewise.lang.vec import Vec
+from lanewise.lang.vec import Vec, fma
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,14 @@ def dot_by_lanes(x: Vec, w: Vec, depth: int) -> Vec:
 
 def add_dot_by_lanes(total: Vec, x: Vec, w: Vec) -> Vec:
     return total + dot_by_lanes(x, w, x.width // total.width)
+
+
+def add_bfloat16_dot(total: Vec, x: Vec, w: Vec) -> Vec:
+    """Instructions differ in the order and rounding of the two additions."""
+    for half in (1, 0):
+        own = (from_bfloat16_bits(shuffle(v, range(half, v.width, 2))) for v in (x, w))
+        total = fma(next(own), next(own), total)
+    return total
 
 
 def pick_one_by_one(table: Vec, index: Vec) -> Vec:

@@ -1,12 +1,17 @@
 """NEON: the instructions of arm64 that LLVM can't be relied on to find in portable code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lanewise.graph import DType
-from lanewise.graph.tensor import F32, I8, I16, I32, U8
+from lanewise.graph.tensor import F32, I8, I16, I32, U8, U16
 from lanewise.lang.conversions import clamped_to, convert
 from lanewise.lang.emitter import code
-from lanewise.lang.isa.instructions import add_dot_by_lanes, instruction, pick_one_by_one
+from lanewise.lang.isa.instructions import (
+    add_bfloat16_dot,
+    add_dot_by_lanes,
+    instruction,
+    pick_one_by_one,
+)
 from lanewise.lang.isa.portable import SECTION, Dots, Portable
 from lanewise.lang.shuffles import join, part, shuffle
 from lanewise.lang.vec import Vec, by_lane, in_first_lane, intrinsic, is_nan, round_even, select
@@ -14,9 +19,11 @@ from lanewise.lang.vec import Vec, by_lane, in_first_lane, intrinsic, is_nan, ro
 
 class Neon(Portable):
     def fused_dots(self) -> Dots:
-        if not sdot.exists_on(self.target):
-            return {}
-        return {(I8, I8): lambda total, inputs, weights: sdot(total, weights, by_lane(inputs))}
+        def taking_a_lane(dot: Callable[..., Vec]) -> Callable[[Vec, Vec, Vec], Vec]:
+            return lambda total, inputs, weights: dot(total, weights, by_lane(inputs))
+
+        dots = {(I8, I8): sdot, (U16, U16): bfdot}
+        return {types: taking_a_lane(x) for types, x in dots.items() if x.exists_on(self.target)}
 
     def add_int16_dot(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
         """As `smlal` and `smlal2`."""
@@ -50,6 +57,12 @@ class Neon(Portable):
 def sdot(total: Vec, a: Vec, b: Vec) -> Vec:
     """`b` may be `by_lane`."""
     return intrinsic("aarch64.neon.sdot.v4i32.v16i8", I32, 4, total, a, b)
+
+
+@instruction(F32, U16, U16, needs="bf16", like=add_bfloat16_dot, tolerance=2.0**-12)
+def bfdot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """With the bytes that older versions of LLVM took, which later ones upgrade."""
+    return intrinsic("aarch64.neon.bfdot.v4f32.v16i8", F32, 4, total, a.bits_as(I8), b.bits_as(I8))
 
 
 def _nearest_in_range(x: Vec) -> Vec:

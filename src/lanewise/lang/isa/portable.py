@@ -12,7 +12,7 @@ from typing import ClassVar, TypeAlias
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I8, I16, I32, U8, U32
 from lanewise.lang.control import Var, loop, when
-from lanewise.lang.conversions import clamped_to, convert
+from lanewise.lang.conversions import clamped_to, convert, to_bfloat16_bits
 from lanewise.lang.floats import ROUNDER, SMALLEST_NORMAL, power_of_two
 from lanewise.lang.index import Condition, Size
 from lanewise.lang.isa.instructions import Instruction, dot_by_lanes, pick_one_by_one
@@ -46,7 +46,7 @@ class Portable:
         return [x for x in defined if isinstance(x, Instruction) and x.exists_on(self.target)]
 
     def fused_dots(self) -> Dots:
-        """The integer dot products that multiply and accumulate in one instruction."""
+        """The dot products of packed numbers that multiply and accumulate in one instruction."""
         return {}
 
     def add_int16_dot(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
@@ -56,6 +56,10 @@ class Portable:
     def byte_pair_sums(self, inputs: Vec, weights: Vec) -> Vec:
         """The dot product of each two uint8 with two int8, saturated to int16."""
         return clamped_to(dot_by_lanes(inputs.bits_as(U8), weights.bits_as(I8), 2), I16)
+
+    def bfloat16_inputs(self, x: Vec) -> Vec:
+        """The bits of `x` for a dot product of bfloat16, to which a subnormal number may be 0."""
+        return to_bfloat16_bits(x)
 
     def nearest_int32(self, x: Vec) -> Vec:
         """For one register."""

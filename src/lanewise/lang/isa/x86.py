@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, F64, I8, I16, I32, I64, U8, U16
-from lanewise.lang.conversions import clamped_to, convert
+from lanewise.lang.conversions import clamped_to, convert, to_bfloat16_bits
 from lanewise.lang.emitter import code, target
+from lanewise.lang.floats import SMALLEST_NORMAL
 from lanewise.lang.index import Condition, Size, as_scalar
 from lanewise.lang.isa.instructions import (
+    add_bfloat16_dot,
     add_dot_by_lanes,
     dot_by_lanes,
     instruction,
@@ -96,6 +98,17 @@ class X86(Portable):
 class Avx512(X86):
     has_float_instructions = True
 
+    def fused_dots(self) -> Dots:
+        floats: Dots = {(U16, U16): vdpbf16ps} if vdpbf16ps.exists_on(self.target) else {}
+        return {**super().fused_dots(), **floats}
+
+    def bfloat16_inputs(self, x: Vec) -> Vec:
+        if not vcvtne2ps2bf16.exists_on(self.target):
+            return super().bfloat16_inputs(x)
+        registers = registers_of(repeat(x, -(-x.width // 32) * 32))
+        both = zip(registers[1::2], registers[::2], strict=True)
+        return part(join([vcvtne2ps2bf16(high, low) for high, low in both]), 0, x.width)
+
     def look_up_floats(self, table: Sequence[float], index: Vec) -> Vec:
         low, high = lanes_of(table[:16], F32), lanes_of(table[16:], F32)
         return _by_register(lambda x: vpermi2ps(low, x, high), index.bits_as(I32))
@@ -172,6 +185,22 @@ def vpdpwssd(*operands: Vec) -> Vec:
 def _vnni(name: str, *operands: Vec) -> Vec:
     """With the types of LLVM 20, which later versions upgrade."""
     return _call(f"avx512.{name}.{32 * target().lanes}", I32, *(x.bits_as(I32) for x in operands))
+
+
+@instruction(F32, U16, U16, needs="avx512bf16", like=add_bfloat16_dot, tolerance=2.0**-12)
+def vdpbf16ps(total: Vec, x: Vec, w: Vec) -> Vec:
+    """With the integer types of older versions of LLVM, which later ones upgrade."""
+    return _call("avx512bf16.dpbf16ps.512", F32, total, x.bits_as(I32), w.bits_as(I32))
+
+
+def _flushed_bfloat16(high: Vec, low: Vec) -> Vec:
+    x = join([low, high])
+    return to_bfloat16_bits(select(abs(x) < SMALLEST_NORMAL, x * 0, x))
+
+
+@instruction(F32, F32, needs="avx512bf16", like=_flushed_bfloat16)
+def vcvtne2ps2bf16(high: Vec, low: Vec) -> Vec:
+    return _call("avx512bf16.cvtne2ps2bf16.512", U16, high, low)
 
 
 def _packed(dtype: DType) -> Callable[[Vec, Vec], Vec]:

@@ -1,6 +1,6 @@
 """Convolution and matrix product, which is a convolution with a window of one.
 
-An element of the operands is a whole lane of the `Dot`: a float, or the integers packed into it.
+An element of the operands is a whole lane of the `Dot`: a float, or the numbers packed into it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +12,8 @@ from lanewise.cpu.output import Output
 from lanewise.cpu.strips import Strip, rows_inside, strips_of
 from lanewise.cpu.tiles import Tile
 from lanewise.graph.dims import ceil_div
-from lanewise.graph.tensor import U8
-from lanewise.lang import Array, IndexVar, Lanes, Size, Span, Work, kernel, splat, target
+from lanewise.graph.tensor import F32, U8
+from lanewise.lang import Array, IndexVar, Lanes, Size, Span, Work, convert, kernel, splat, target
 from lanewise.lang.control import loop, when
 from lanewise.lang.dots import FLOAT32, Dot
 from lanewise.lang.index import as_condition, least, most
@@ -21,6 +21,7 @@ from lanewise.lang.lanes import count_of, unrolled_vectors, vectors
 from lanewise.lang.launch import unravel
 from lanewise.lang.shuffles import deinterleave
 from lanewise.lang.targets import CACHE_LINE
+from lanewise.ops.rounded import Rounding
 from lanewise.ops.windows import Window
 
 #: A loop of up to this many steps is unrolled.
@@ -79,6 +80,33 @@ def add_products(
         step(steps, depth % split)
 
 
+def add_scaled_products(
+    totals: Accumulators,
+    inputs: Mapping[int, Array],
+    weights: Array,
+    depth: Size,
+    rounding: Rounding,
+    ahead: Lookahead | None,
+) -> None:
+    """As `add_products`, for records of integers, whose exact sums are scaled one by one."""
+    columns = unrolled_vectors(0, totals.columns * target().lanes)
+    for first in loop(0, depth, rounding.record):
+        records = dict(enumerate(x.from_column(first) for x in inputs.values()))
+        own, scale, zero = weights.at(slice(first, None)), rounding.steps, rounding.steps + 1
+        sums = Accumulators.zeros(len(records), len(columns), rounding.dot)
+        add_products(sums, records, own, rounding.steps, ahead=ahead)
+        scales = [own[scale, lanes].bits_as(F32) for lanes in columns]
+        for pixel, record, row in zip(inputs, records.values(), sums.values(), strict=True):
+            for column, (lanes, total) in enumerate(zip(columns, row, strict=True)):
+                if zero < rounding.record:
+                    total += record[zero] * own[zero, lanes]
+                factor = record[scale].bits_as(F32) * scales[column]
+                totals.add(pixel, column, convert(total, F32), factor)
+        if ahead:
+            for _ in range(rounding.trailer):
+                ahead.step()
+
+
 def store_tile(
     sums: Accumulators,
     y: Output[Array],
@@ -110,6 +138,7 @@ def convolve(
     joined: Output[Array] | None,
     windows: tuple[Window, ...],
     dot: Dot,
+    scaled: Rounding | None,
     tile: Tile,
     passes: Passes,
     in_runs: bool,
@@ -133,10 +162,15 @@ def convolve(
             ahead = Lookahead(panels, blocks.stop, part) if passes.look_ahead else None
             for row, strip in strips_of(part, y if in_runs else x, y, across, tile.rows):
                 for block, first, lanes in blocks_of(y.shape[-1], columns, blocks):
-                    sums = start_sums(strip.pixels.count, lanes, bias, dot, tile.split)
+                    sums = start_sums(
+                        strip.pixels.count, lanes, bias, FLOAT32 if scaled else dot, tile.split
+                    )
                     panel = panels.at(block).from_column(first)
                     for taps, inputs in taps_of(x.at(*row[:shared]), windows, row[shared:], strip):
-                        add_products(sums, inputs, panel.at(*taps), depth, tile.split, ahead)
+                        if scaled:
+                            add_scaled_products(sums, inputs, panel.at(*taps), depth, scaled, ahead)
+                        else:
+                            add_products(sums, inputs, panel.at(*taps), depth, tile.split, ahead)
                     side_by_side = joined and joined.at(*row)
                     store_tile(sums, y.at(*row), strip.pixels, lanes, tile.split, side_by_side)
 

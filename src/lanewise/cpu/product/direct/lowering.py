@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lanewise.cpu.blocks import Passes
-from lanewise.cpu.costs import Cpu
+from lanewise.cpu.costs import PIPES, Cpu
 from lanewise.cpu.elementwise.lowering import lower_movement
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.lowering import Plan
@@ -16,7 +16,7 @@ from lanewise.cpu.product.layer import Layer
 from lanewise.cpu.strips import plain_strips, strip_count
 from lanewise.cpu.tiles import Tile, even_size
 from lanewise.graph import Dim, NDArray, View
-from lanewise.graph.dims import bounds, ceil_div, product, typical
+from lanewise.graph.dims import bounds, ceil_div, product, round_up, typical
 from lanewise.graph.tensor import F16, F32
 from lanewise.lang import Launch, Target
 from lanewise.ops.movement import Pad
@@ -47,7 +47,15 @@ def direct(layer: Layer, target: Cpu) -> Direct | None:
         return None
     weights = typical(product(layer.weights.shape[-len(layer.windows) - 2 :]))
     vectors = typical(product(layer.out.shape[:-1])) * weights / target.lanes
-    return Direct(target.costs.with_fetching(vectors / target.costs.direct_rate, 4 * weights))
+    costs = target.costs
+    if rounding := layer.rounding:
+        # No split of the depth fills the lanes here, and each record's sums must be scaled.
+        channels = max(typical(layer.out.shape[-1]), 1)
+        record = (
+            rounding.steps * costs.dot(rounding.dot, target) + rounding.trailer * costs.scaled_sum
+        )
+        vectors *= round_up(channels, target.lanes) / channels * PIPES * record / rounding.record
+    return Direct(costs.with_fetching(vectors / costs.direct_rate, 4 * weights))
 
 
 def _has_slow_edges(x: View, weights: View, out: Output[View], window: Window) -> bool:
@@ -125,6 +133,7 @@ def product_step(plan: Plan, layer: Layer) -> tuple[Launch, Dim, Dim]:
         joined=joins[tile.split] if sizes.is_joined(tile, target) else None,
         windows=windows,
         dot=layer.dot,
+        scaled=layer.rounding if layer.rounding and layer.rounding.trailer else None,
         tile=tile,
         passes=passes,
         in_runs=in_runs,

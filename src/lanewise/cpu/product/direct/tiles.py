@@ -70,7 +70,7 @@ def _pieces(length: int, size: int) -> list[tuple[int, int]]:
 
 def _tiles(target: Target, splits: tuple[int, ...], dot: Dot) -> Iterator[Tile]:
     # Besides accumulators and weights, the broadcast inputs and a product that is yet to be added.
-    spare = target.input_registers + (not dot.is_fused(target))
+    spare = target.input_registers + (not dot.is_fused(target)) + dot.in_pairs
     for split, vectors in itertools.product(splits, range(1, 9)):
         most_rows = min((target.registers - spare - vectors) // vectors, _MOST_ROWS)
         if split <= target.lanes:

@@ -73,6 +73,8 @@ class Sparse:
 
 
 def sparse(layer: Layer, target: Cpu) -> Sparse | None:
+    if layer.rounding:
+        return None
     filters = layer.filters if layer.windows == (Window(1),) else None
     if filters is None or filters.dtype != F32 or filters.size == 0:
         return None

@@ -58,7 +58,7 @@ class Winograd:
 def minimal_filtering(layer: Layer, target: Cpu) -> Winograd | None:
     is_batch = layer.x.rank == len(layer.windows) + 2
     suits = is_batch and may_suit(layer.windows, *layer.weights.shape[-2:])
-    if not suits or layer.filters is None:
+    if not suits or layer.rounding or layer.filters is None:
         return None
     layer, filters = _as_images(layer)
     dot = INT16 if layer.zero else FLOAT32

@@ -1,0 +1,14 @@
+"""The arithmetics that the CPU offers for a float layer."""
+
+from lanewise.cpu.costs import Cpu
+from lanewise.cpu.product.narrow import product_options
+from lanewise.graph import Node
+from lanewise.lang import Target
+from lanewise.ops.attention import Attention
+from lanewise.passes.narrowing import Option
+
+
+def options(node: Node, target: Target) -> list[Option]:
+    if isinstance(node.op, Attention):
+        return []
+    return product_options(node, Cpu.of(target))

@@ -1,0 +1,190 @@
+"""Gives each float product the quickest arithmetic that the precision allows it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from lanewise.base.precision import ARITHMETICS, WORDS, Allowance, Precision
+from lanewise.graph import Graph, NDArray, Node, Tensor, constant
+from lanewise.graph.dims import is_fixed
+from lanewise.graph.tensor import F32, F64
+from lanewise.lang.dots import BFLOAT16
+from lanewise.ops.attention import Attention
+from lanewise.ops.casts import Widened
+from lanewise.ops.convolution import Conv
+from lanewise.ops.low_bit import LowBitMatMul
+from lanewise.ops.matmul import MatMul
+from lanewise.ops.movement import Reshape, Transpose
+from lanewise.ops.rounded import Rounded, Rounding, RoundRows, ToBfloat16
+from lanewise.ops.shapes import move_axis, reshape
+from lanewise.ops.windows import Window
+from lanewise.passes.rewriting import Rewriter, rewrite, rewriting
+
+#: A coarser arithmetic must take at most this part of the time of a finer one.
+_WORTHWHILE = 0.9
+#: Input channels whose weights are within so many octaves of the median are left as they are.
+_EVEN_OCTAVES, _MOST_OCTAVES = 1.5, 20
+#: Rounding could make a larger weight infinite.
+_LARGEST_WEIGHT = 2.0**100
+
+
+@dataclass(frozen=True)
+class Option:
+    #: None for float32.
+    rounding: Rounding | None
+    cycles: float
+
+    @property
+    def arithmetic(self) -> str:
+        return self.rounding.dot.name if self.rounding else "float32"
+
+
+#: A back end's ways to compute a layer, with float32 first, or none if it has no other.
+Options: TypeAlias = Callable[[Node], Sequence[Option]]
+
+
+def narrow(graph: Graph, precision: Precision, options: Options) -> Graph:
+    if precision == "float32":
+        return graph
+    listed = {} if isinstance(precision, str) else dict(precision.layers)
+    others = Allowance(WORDS[precision] if isinstance(precision, str) else "float32")
+    graph = expose_layers(graph)
+    names, inputs = layer_names(graph), dict[tuple[object, ...], Tensor]()
+
+    def rule(b: Rewriter, node: Node) -> Tensor | None:
+        if isinstance(node.op, LowBitMatMul) and precision == "8-bit":
+            return b.apply(replace(node.op, may_round=True), *node.inputs)
+        name = names.get(node.outputs[0])
+        allowed = listed.get(name, others) if name else Allowance()
+        if allowed.arithmetic == "float32":
+            return None
+        rounding = worthwhile(options(node), allowed.arithmetic)[-1].rounding
+        return rounding and narrowed(b, node, rounding, allowed.outliers, inputs)
+
+    return rewrite(graph, rule)
+
+
+@rewriting
+def expose_layers(b: Rewriter, node: Node) -> Tensor | None:
+    """Widens float16 weights, and gives an embedding of patches each row of a patch as one pixel,
+    since a few channels are not worth rounding."""
+    op, x = node.op, node.inputs[0] if node.inputs else None
+    if isinstance(op, Widened) and x and x.data is not None:
+        return constant(x.data, F32)
+    if not isinstance(op, Conv) or op.groups > 1 or not x or node.inputs[1].data is None:
+        return None
+    *others, last = op.windows
+    is_patches = last.size > 1 and last == Window(last.size, last.size)
+    if not is_patches or x.shape[-2] % last.size != 0:
+        return None
+    x, filters = (
+        reshape(b, y, (*y.shape[:-2], y.shape[-2] // last.size, y.shape[-1] * last.size))
+        for y in node.inputs[:2]
+    )
+    return b.apply(Conv((*others, Window(1))), x, filters, *node.inputs[2:])
+
+
+def worthwhile(options: Sequence[Option], coarsest: str = ARITHMETICS[-1]) -> list[Option]:
+    """Float32, and then ever coarser and quicker options. Bfloat16 needs no scales, and so gains
+    more on int16 than an estimate shows."""
+    kept = [options[0] if options else Option(None, 0)]
+    for arithmetic in ARITHMETICS[1 : ARITHMETICS.index(coarsest) + 1]:
+        for option in (x for x in options if x.arithmetic == arithmetic):
+            is_free = arithmetic == "bfloat16" and len(kept) > 1
+            if option.cycles <= kept[-1].cycles * (1 if is_free else _WORTHWHILE):
+                kept.append(option)
+    return kept
+
+
+def layer_names(graph: Graph) -> dict[Tensor, str]:
+    """By their results, the nodes that may be narrowed, as a recipe calls them."""
+    names, seen = {}, Counter[str]()
+    for node in filter(_is_layer, graph.nodes):
+        name = node.origin[0] if node.origin else node.op.name
+        seen[name] += 1
+        names[node.output] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+    return names
+
+
+def _is_layer(node: Node) -> bool:
+    if not isinstance(node.op, Attention | Conv | MatMul) or node.output.size == 0:
+        return False
+    x, weights = node.inputs[:2]
+    if x.value is not None or {x.dtype, weights.dtype, node.output.dtype} != {F32}:
+        return False
+    if not is_fixed((x.shape[-1], weights.shape[-2] if isinstance(node.op, MatMul) else 0)):
+        return False
+    if weights.data is None or isinstance(node.op, Attention):
+        return not isinstance(node.op, Conv)
+    ends = weights.data.min(initial=0), weights.data.max(initial=0)
+    return all(abs(end) < _LARGEST_WEIGHT for end in ends)
+
+
+def narrowed(
+    b: Rewriter,
+    node: Node,
+    rounding: Rounding,
+    outliers: Sequence[tuple[int, int]],
+    inputs: dict[tuple[object, ...], Tensor],
+) -> Tensor:
+    """`inputs` keeps the rounded ones, which several layers may share."""
+    op, (x, weights, *others) = node.op, node.inputs
+    if isinstance(op, Attention):
+        return b.apply(replace(op, dot=rounding.dot), *node.inputs)
+    assert isinstance(op, Conv | MatMul)
+    groups, factors = op.groups if isinstance(op, Conv) else 1, None
+    if weights.data is None:
+        rows = b.apply(RoundRows(rounding), move_axis(b, weights, -1, -2))
+        weights = move_axis(b, rows, -1, -2)
+    else:
+        filters = filters_of(node)
+        if rounding.dot != BFLOAT16:
+            factors = channel_factors(filters, outliers)
+        records = rounding.weights(filters if factors is None else filters / factors[:, None])
+        shape = weights.data.shape if isinstance(op, Conv) else weights.data.swapaxes(-1, -2).shape
+        records = records.reshape(*shape[:-1], records.shape[-1])
+        weights = constant(records if isinstance(op, Conv) else records.swapaxes(-1, -2))
+    key = (x, rounding, groups, None if factors is None else factors.tobytes())
+    if key not in inputs and rounding.dot == BFLOAT16:
+        inputs[key] = _as_bfloat16(b, x)
+    elif key not in inputs:
+        given = [] if factors is None else [factors.ravel()]
+        inputs[key] = b.apply(RoundRows(rounding, groups), x, *given)
+    return b.apply(Rounded(op, rounding), inputs[key], weights, *others)
+
+
+def filters_of(node: Node) -> NDArray:
+    """A layer's constant weights as (group, output and tap, input)."""
+    weights = node.inputs[1].data
+    assert weights is not None
+    if isinstance(node.op, Conv):
+        return weights.reshape(node.op.groups, -1, weights.shape[-1])
+    return weights.swapaxes(-1, -2).reshape(1, -1, weights.shape[-2])
+
+
+def channel_factors(filters: NDArray, outliers: Sequence[tuple[int, int]] = ()) -> NDArray | None:
+    """(group, input): powers of two that go into the activations and out of the weights.
+
+    An integer's error follows the largest numbers of its block. Once every channel's weights are
+    about as large, those are the largest terms too, so the error is small beside the sum's own.
+    """
+    lengths = np.sqrt(np.einsum("goi,goi->gi", filters, filters, dtype=F64))
+    with np.errstate(divide="ignore"):
+        octaves = np.log2(lengths / np.median(lengths[lengths > 0] if lengths.any() else 1))
+    shifts = np.where(abs(octaves) > _EVEN_OCTAVES, np.rint(octaves), 0)
+    shifts = shifts.clip(-_MOST_OCTAVES, _MOST_OCTAVES)
+    for channel, shift in outliers:
+        if channel < shifts.size:  # Pruning may leave fewer on one path than on another.
+            shifts.flat[channel] -= shift
+    return np.exp2(shifts).astype(F32) if shifts.any() else None
+
+
+def _as_bfloat16(b: Rewriter, x: Tensor) -> Tensor:
+    """Ahead of reshapes and transposes, where the kernel that makes `x` can do it."""
+    node = b.producer(x)
+    if node and isinstance(node.op, Reshape | Transpose) and b.has_one_reader(x):
+        return b.apply(node.op, _as_bfloat16(b, node.inputs[0]))
+    return b.apply(ToBfloat16(), x)
