@@ -1,7 +1,10 @@
 """Models from files, bytes and pickles."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from lanewise.api.cached_source import source_of
 from lanewise.api.model import Model, compiled_model
@@ -12,11 +15,14 @@ from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError, ne
 from lanewise.base.forking import no_fork
 from lanewise.base.precision import Recipe
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 
 @no_fork()
 @needing_memory("to load the model")
 def load(
-    model: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto,
     *,
     threads: int | None = None,
     power_mode: str | int | None = None,
@@ -25,7 +31,7 @@ def load(
     fallback: bool = True,
     cache: bool = True,
 ) -> Model:
-    """Reads a .tflite or .onnx model, from a path or from bytes, and compiles it.
+    """Compiles a .tflite or .onnx model, from a path, bytes or an `onnx.ModelProto`.
 
     Settings that are not given are the process's defaults. `precision` is "float32", "16-bit",
     "8-bit" or the path of a recipe from `tune`. `fallback=False` refuses a model that needs
@@ -42,12 +48,27 @@ def load(
     chosen = settings.current().overridden(
         **checked_settings(threads, power_mode, target, precision)
     )
+    if type(model).__name__ == "ModelProto":  # To import `onnx` and ask would take a second.
+        model = _serialised(model)
     if isinstance(model, bytes | bytearray | memoryview):
         return compiled_model(source_of(bytes(model), fallback=fallback, cache=cache), chosen)
     if not isinstance(model, str | os.PathLike):
-        raise ArgumentError(f"a model is a path or bytes, but got {type(model).__name__}")
+        given = type(model).__name__
+        raise ArgumentError(f"a model is a ModelProto, a path or bytes, but got {given}")
     path = Path(os.fsdecode(model))
     try:
         return compiled_model(source_of(None, path, fallback=fallback, cache=cache), chosen)
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{path}: {error}") from None
+
+
+def _serialised(model: Any) -> bytes:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError) as error:
+        raise ModelError(
+            f"the ModelProto can't be serialised ({error}): if it is over 2 GB, save it with "
+            "external data, and load it by its path"
+        ) from None
