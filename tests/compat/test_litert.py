@@ -1,8 +1,8 @@
 """Each program here runs unchanged against LiteRT's interpreter and ours, and what the two yield
 must agree: values, types, the order of keys, and the types of exceptions."""
 
-import subprocess
-import sys
+import enum
+import inspect
 
 import numpy as np
 import pytest
@@ -14,6 +14,10 @@ from lanewise.llvm import code
 from tests.formats.tflite.models import OneOperator, given, given_ints
 
 PROGRAMS = []
+
+
+def litert(module):
+    return pytest.importorskip(f"ai_edge_litert.{module}")
 
 
 def program(function):
@@ -272,24 +276,111 @@ def axis_from_data(module, zoo):
         yield interpreter.get_tensor(y["index"]), interpreter.get_output_details()
 
 
+@program
+def resizing_the_output_too(module, zoo):
+    interpreter, x, y = started(module, zoo("tiny_ad_f32.tflite"))
+    for shape in ([3, 640], [5]):
+        interpreter.resize_tensor_input(x["index"], [3, 640])
+        interpreter.resize_tensor_input(y["index"], shape)
+        yield interpreter.get_output_details(), outcome(interpreter.invoke)
+        interpreter.allocate_tensors()
+        yield interpreter.get_output_details()
+
+
+@program
+def scalars(module, zoo):
+    model = OneOperator("NEG", [given(np.array(2, "f"))], ["float32"])
+    interpreter, x, y = started(module, model.to_bytes())
+    interpreter.set_tensor(x["index"], model.feeds[0])
+    interpreter.invoke()
+    yield interpreter.get_tensor(y["index"])
+    yield module.Interpreter(model_content=sharing(a=(7, False))).get_signature_runner("a")(
+        x=model.feeds[0]
+    )
+
+
+@program
+def compiled_descriptions(module, zoo):
+    load = module.CompiledModel
+    for model in (load.from_file(str(zoo("dtln_1_f32.tflite"))), load.from_buffer(accumulator())):
+        yield model.get_signature_list(), [*map(model.get_signature_index, ("", "scale"))]
+        for at in range(model.get_num_signatures()):
+            yield (signature := model.get_signature_by_index(at))
+            yield model.get_input_tensor_details(key := signature["key"])
+            yield model.get_output_tensor_details(key), model.get_output_buffer_requirements(1, at)
+            yield [x.get_tensor_details() for x in model.create_input_buffers(at)]
+        yield outcome(model.get_input_tensor_details, "no")
+        yield outcome(model.create_input_buffer_by_name, key, "no")
+    yield outcome(load.from_file, "no such file"), outcome(load.from_buffer, b"this is not a model")
+    yield outcome(load.from_buffer, accumulator(), module.HardwareAccelerator.NPU)
+    both = {"hardware_accel": module.HardwareAccelerator.CPU, "options": module.Options()}
+    yield outcome(load.from_buffer, accumulator(), **both)
+
+
+@program
+def compiled_signatures(module, zoo):
+    options = module.Options(cpu_options=module.CpuOptions(num_threads=2))
+    with module.CompiledModel.from_buffer(accumulator(), options=options) as model:
+        (x := model.create_input_buffer_by_name("add", "x")).write(np.float32([2, 3, 4]))
+        outputs = {y: model.create_output_buffer_by_name("add", y) for y in ("total", "negated")}
+        for key in ("add", "scale", "add"):
+            model.run_by_name(key, {"x": x}, outputs)
+            yield [y.read(3, np.float32) for y in outputs.values()]
+        yield (
+            outcome(model.run_by_name, "add", {"x": x}, {}),
+            outcome(model.run_by_index, 0, [], []),
+        )
+    x.write(np.int32([1]))
+    yield x.read(8, np.uint8), outcome(x.read, 4, np.float32)
+    yield [outcome(x.write, wrong) for wrong in (np.ones(4, "f"), np.ones(1), [1.0])]
+    x.destroy()
+    yield module.TensorBuffer.create_from_host_memory(np.ones((2, 3), "f")).get_tensor_details()
+
+
+@program
+def compiled_resizing(module, zoo):
+    model = module.CompiledModel.from_file(str(zoo("tiny_ad_f32.tflite")))
+    for batch in (3, 1):
+        model.resize_input_tensor(0, [batch, 640])
+        (x,), (y,) = model.create_input_buffers(0), model.create_output_buffers(0)
+        x.write(noise(x.get_tensor_details()))
+        model.run_by_index(0, [x], [y])
+        yield y.get_tensor_details(), y.read(batch * 640, np.float32)
+    yield outcome(model.resize_input_tensor, 0, [1, 320])
+
+
 @pytest.mark.parametrize("run", PROGRAMS)
 def test_a_program_sees_what_it_sees_with_litert(run, zoo):
-    theirs = pytest.importorskip("ai_edge_litert.interpreter")
+    theirs = litert("compiled_model" if run.__name__.startswith("compiled") else "interpreter")
     assert_same(list(run(ours, zoo)), list(run(theirs, zoo)), "step")
 
 
-def test_the_interface_is_litert_s():
-    import inspect
+@pytest.mark.parametrize(
+    "name", sorted({*ours.__all__} - {"IntelOpenVinoOptions", "QualcommOptions"})
+)
+def test_the_interface_is_litert_s(name):
+    def parameters(function):
+        return [x for x in inspect.signature(function).parameters if x != "exception"]
 
-    theirs = pytest.importorskip("ai_edge_litert.interpreter")
-    for name in ("Interpreter", "SignatureRunner"):
-        for member, expected in vars(getattr(theirs, name)).items():
-            if member == "__init__" or not member.startswith("_"):
-                found = getattr(getattr(ours, name), member)
-                if callable(expected):
-                    assert [*inspect.signature(found).parameters] == [
-                        *inspect.signature(expected).parameters
-                    ]
+    found = getattr(ours, name)
+    theirs = getattr(litert("interpreter"), name, None) or getattr(litert("compiled_model"), name)
+    if isinstance(theirs, enum.EnumType):
+        assert {k: x.value for k, x in found.__members__.items()} == {
+            k: x.value for k, x in theirs.__members__.items()
+        }
+        return
+    if name not in ("CompiledModel", "Environment", "TensorBuffer"):  # Those take native handles.
+        assert parameters(found) in (parameters(theirs), ["custom_op_registerers", "options"])
+    for member, expected in inspect.getmembers(theirs, inspect.isroutine):
+        if not member.startswith("_"):
+            assert parameters(getattr(found, member)) == parameters(expected), member
+
+
+def test_a_buffer_over_an_array_shares_its_memory():
+    x, y, negated = np.float32([2, 3, 4]), np.zeros(3, "f"), np.zeros(3, "f")
+    buffers = [*map(ours.TensorBuffer.create_from_host_memory, (x, y, negated))]
+    ours.CompiledModel.from_buffer(accumulator()).run_by_index(0, buffers[:1], buffers[1:])
+    assert y.tolist() == [3, 5, 7]
 
 
 def test_resizing_on_every_call_compiles_once():
@@ -311,23 +402,3 @@ def test_resizing_on_every_call_compiles_once():
 def test_a_program_that_tries_a_delegate_can_fall_back(caught):
     with pytest.raises(caught, match="no delegates"):
         ours.load_delegate("libedgetpu.so.1")
-
-
-def test_install_redirects_imports():
-    script = """
-import sys
-import lanewise.compat
-lanewise.compat.install()
-assert "lanewise.compat.litert" not in sys.modules
-import tflite_runtime.interpreter as tflite
-from ai_edge_litert.interpreter import Interpreter
-from tflite_runtime import interpreter
-import onnxruntime
-lanewise.compat.install()
-assert Interpreter is tflite.Interpreter is interpreter.Interpreter
-print(Interpreter.__module__, onnxruntime.__name__)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["lanewise.compat.litert", "lanewise.compat.onnxruntime"], (
-        done.stderr
-    )

@@ -1,4 +1,7 @@
 import dataclasses
+import enum
+import inspect
+import pickle
 
 import numpy as np
 import onnx
@@ -46,19 +49,98 @@ def test_a_session_describes_its_model_as_onnx_runtime_does(path):
     assert described(ours) == described(theirs)
 
 
-def test_the_options_and_enums_are_those_of_onnx_runtime():
+def public(x):
+    return {name for name in dir(x) if name[0] != "_"}
+
+
+def test_the_names_are_those_of_onnx_runtime():
+    by_accident = {"contextlib", "import_capi_exception", "onnxruntime_validation"}
+    tools = {"backend", "datasets", "quantization", "tools", "transformers"}
+    assert {*ort.__all__, "capi"} == public(real) - by_accident - tools
+    for name, x in vars(real.capi.onnxruntime_pybind11_state).items():
+        if isinstance(x, type) and issubclass(x, Exception):
+            assert issubclass(getattr(ort.capi.onnxruntime_pybind11_state, name), lw.Error)
     for name in ort.__all__:
-        assert hasattr(real, name)
-    for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
-        members = (
-            {k: int(v) for k, v in getattr(x, name).__members__.items()} for x in (ort, real)
-        )
-        assert next(members) == next(members)
+        if isinstance(ours := getattr(ort, name), enum.EnumType):
+            theirs = getattr(real, name).__members__
+            assert ours.__members__ == {key: int(x) for key, x in theirs.items()}
+
+
+def test_the_methods_take_what_onnx_runtimes_take():
+    of_other_devices = {
+        "as_sparse_tensor", "ort_value_from_sparse_tensor", "add_active_adapter",
+        "clear_ep_context_data_read_func", "set_ep_context_data_read_func",
+    }  # fmt: skip
+    for name in ("InferenceSession", "IOBinding", "OrtValue", "OrtDevice"):
+        for member in public(getattr(real, name)) - of_other_devices:
+            ours, theirs = (
+                inspect.signature(getattr(getattr(x, name), member)) for x in (ort, real)
+            )
+            names = [x for x in theirs.parameters if x != "self"]
+            found = [x for x in ours.parameters if x != "self"]
+            assert found[: len(names)] == names or "kwargs" in found, (name, member)
     for name in ("SessionOptions", "RunOptions"):
         ours, theirs = getattr(ort, name)(), getattr(real, name)()
-        for field in (x.name for x in dataclasses.fields(ours) if x.name[0] != "_"):
-            expected = getattr(theirs, field)
-            assert getattr(ours, field) == getattr(expected, "value", expected)
+        for member in public(theirs) - of_other_devices:
+            found, expected = getattr(ours, member), getattr(theirs, member)
+            assert callable(expected) or found == getattr(expected, "value", expected)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda: ort.ModelCompiler(None, "m.onnx"), lambda: ort.LoraAdapter().Load("a")]
+)
+def test_what_lanewise_lacks_raises(use):
+    with pytest.raises(lw.UnsupportedError, match="lanewise has no"):
+        use()
+
+
+def test_an_error_keeps_its_classes_through_a_pickle(path):
+    with pytest.raises(lw.ArgumentError) as caught:
+        ort.InferenceSession(path).run(None, {})
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (type(error), str(error)) == (caught.type, str(caught.value))
+
+
+def test_a_seed_makes_sessions_repeat(monkeypatch):
+    text = """g (float[9] x) => (float[9] y, float[9] z) {
+        y = RandomNormalLike(x) z = RandomNormalLike(x) }"""
+    monkeypatch.setattr(ort.options.PROCESS, "seed", None)
+
+    def drawn(seed):
+        ort.set_seed(seed)
+        return ort.InferenceSession(parsed(text).SerializeToString()).run(None, {"x": floats(9)})
+
+    first, again, other = (np.array(drawn(seed)) for seed in (1, 1, 5))
+    assert (first == again).all()
+    assert (first != other).all()
+    assert (first[0] != first[1]).all()
+
+
+def test_large_weights_are_saved_beside_the_model_if_that_is_asked(tmp_path):
+    model = parsed("g (float[300] x) => (float[300] y) { y = Add(x, w) }", w=(w := floats(300)))
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "m.onnx")
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "w")
+    ort.InferenceSession(model.SerializeToString(), options)
+    assert (tmp_path / "w").read_bytes() == w.tobytes()
+    assert (real.InferenceSession(tmp_path / "m.onnx").run(None, {"x": w})[0] == 2 * w).all()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    with pytest.raises(lw.UnsupportedError, match="ORT format"):
+        ort.InferenceSession(model.SerializeToString(), options)
+
+
+def test_a_vector_of_values_is_filled_and_then_reused(path):
+    session, fetches = ort.InferenceSession(path), ort.capi._pybind_state.OrtValueVector()
+    feeds = [ort.OrtValue.ortvalue_from_numpy(x.copy()) for x in FEEDS.values()]
+    session.run_with_ortvaluevector(None, list(FEEDS), feeds, ["z"], fetches, [])
+    z = fetches[0].numpy()
+    feeds[1].update_inplace(FEEDS["n"] + 1)
+    session.run_with_ortvaluevector(None, list(FEEDS), feeds, ["z"], fetches, [])
+    assert z.tolist() == [1, 2, 3, 4]
+
+
+def test_load_takes_a_model_proto():
+    assert lw.load(parsed(TEXT)).run(FEEDS)["z"].tolist() == [0, 1, 2, 3]
 
 
 def test_a_subclass_takes_options_and_providers(path):

@@ -1,82 +1,52 @@
-"""`OrtValue` and `IOBinding`, over NumPy arrays."""
+"""`IOBinding`: the inputs of a run, and the memory that its results go to."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, UnsupportedError
-from lanewise.graph import DType, NDArray
+from lanewise.base.errors import ArgumentError
+from lanewise.compat.onnxruntime.devices import require_cpu
+from lanewise.compat.onnxruntime.errors import raising
+from lanewise.compat.onnxruntime.values import OrtValue, OrtValueVector, array_at, described
+from lanewise.graph import NDArray
 
-_TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
-
-
-def type_name(dtype: DType) -> str:
-    return f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name)})"
-
-
-def _check_device(device_type: str) -> None:
-    if device_type != "cpu":
-        raise ArgumentError(f"the device is {device_type!r}, but lanewise runs on 'cpu'")
-
-
-class OrtValue:
-    def __init__(self, array: NDArray) -> None:
-        self._array = array
-
-    @classmethod
-    def ortvalue_from_numpy(
-        cls, numpy_obj: NDArray, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        _check_device(device_type)
-        return cls(np.asarray(numpy_obj))
-
-    @classmethod
-    def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
-
-    def numpy(self) -> NDArray:
-        return self._array
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        return np.array(self._array, dtype, copy=copy)
-
-    def shape(self) -> list[int]:
-        return list(self._array.shape)
-
-    def data_type(self) -> str:
-        return type_name(self._array.dtype)
-
-    def device_name(self) -> str:
-        return "cpu"
-
-    def is_tensor(self) -> bool:
-        return True
-
-    def update_inplace(self, np_arr: NDArray) -> None:
-        given, own = (f"{x.dtype}{list(x.shape)}" for x in (np.asarray(np_arr), self._array))
-        if given != own:
-            raise ArgumentError(f"a value of {own} can't be updated with {given}")
-        self._array[...] = np_arr
+if TYPE_CHECKING:
+    from lanewise.compat.onnxruntime.session import InferenceSession
 
 
 class IOBinding:
-    def __init__(self) -> None:
-        self.inputs: dict[str, NDArray | OrtValue] = {}
+    """What is bound is not copied: a run reads and writes the caller's memory."""
+
+    def __init__(self, session: InferenceSession | None = None) -> None:
+        self.inputs: dict[str, Any] = {}
         #: Where each result is to be written, or None for a new array.
-        self.destinations: dict[str, OrtValue | None] = {}
-        self.results: list[OrtValue] = []
+        self.destinations: dict[str, NDArray | None] = {}
+        #: The results of the last run, or what has been bound since.
+        self._outputs: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray) -> None:
         self.inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.inputs[name] = ortvalue
+        self.inputs[name] = ortvalue.content
 
+    @raising(RuntimeError)
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        require_cpu(device_type)
+        self.inputs[name] = array_at(buffer_ptr, shape, element_type)
+
+    @raising(RuntimeError)
     def bind_output(
         self,
         name: str,
@@ -86,30 +56,53 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        _check_device(device_type)
+        """Without an address the result is a new array, on the CPU whatever `device_type` is."""
+        destination = None
         if buffer_ptr is not None:
-            raise UnsupportedError("lanewise takes no raw address: use bind_ortvalue_output")
-        self.destinations[name] = None
-
-    def bind_input(self, *args: Any, **kwargs: Any) -> None:
-        raise UnsupportedError("lanewise takes no raw address: use bind_cpu_input")
+            require_cpu(device_type)
+            if element_type is None or shape is None:
+                raise ArgumentError(f"output {name!r} has an address, but no type or no shape")
+            destination = array_at(buffer_ptr, shape, element_type)
+        self.destinations[name] = self._outputs[name] = destination
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self.destinations[name] = ortvalue
+        destination = ortvalue.content if ortvalue.is_tensor() else None
+        self.destinations[name] = self._outputs[name] = destination
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self.results)
+        return [*map(OrtValue, self._outputs.values())]
 
-    def copy_outputs_to_cpu(self) -> list[NDArray]:
-        return [result.numpy().copy() for result in self.results]
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [None if x is None else x.copy() for x in self._outputs.values()]
 
     def clear_binding_inputs(self) -> None:
         self.inputs = {}
 
     def clear_binding_outputs(self) -> None:
-        self.destinations, self.results = {}, []
+        self.destinations, self._outputs = {}, {}
 
     def synchronize_inputs(self) -> None:
         """Does nothing: there is no other device to wait for."""
 
     synchronize_outputs = synchronize_inputs
+
+    def deliver(self, results: Sequence[Any]) -> None:
+        """Takes a run's results. If one doesn't fit its destination, none is written."""
+        outputs = dict(zip(self.destinations, results, strict=True))
+        copies = {
+            name: destination
+            for name, destination in self.destinations.items()
+            if destination is not None and destination is not outputs[name]
+        }
+        for name, to in copies.items():
+            result = np.asarray(outputs[name])
+            if (to.shape, to.dtype) != (result.shape, result.dtype) or not to.flags.writeable:
+                raise ArgumentError(
+                    f"output {name!r} is {described(result)}, but is bound to {described(to)}"
+                )
+        for name, to in copies.items():
+            to[...] = outputs[name]
+        self._outputs = outputs | copies

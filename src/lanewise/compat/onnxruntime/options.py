@@ -1,9 +1,15 @@
-"""Options of sessions and runs. Only the thread count changes what lanewise does."""
+"""Options of sessions and runs. Those that only tune ONNX Runtime itself change nothing."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.compat.onnxruntime.devices import PROVIDER, OrtEpDevice
+from lanewise.compat.onnxruntime.editing import Edits
+from lanewise.compat.onnxruntime.errors import Fail, InvalidArgument, raising
+from lanewise.compat.onnxruntime.values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -35,6 +41,7 @@ class _Options:
     def _add_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 
+    @raising(RuntimeError)
     def _get_entry(self, key: str) -> str:
         if key not in self._entries:
             raise ArgumentError(f"there is no entry {key!r}, only {sorted(self._entries)}")
@@ -57,15 +64,58 @@ class SessionOptions(_Options):
     profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
+    _edits: Edits = field(default_factory=Edits, repr=False)
+    _is_cancelled: bool = field(default=False, repr=False)
 
     add_session_config_entry = _Options._add_entry
     get_session_config_entry = _Options._get_entry
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Does nothing: an open dimension runs at any size."""
+        self._edits.sizes[name] = size
 
-    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+    def add_free_dimension_override_by_denotation(self, name: str, size: int) -> None:
+        self._edits.denoted_sizes[name.lower()] = size
 
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Takes the place of the model's weights of this name, if it has them."""
+        self._edits.weights[name] = value.numpy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """As `add_initializer`, but the model must have them."""
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+        self._edits.required.update(names)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._edits.files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        self._is_cancelled = value
+
+    @raising(InvalidArgument)
+    def add_provider(self, provider_name: str, options: Mapping[str, str]) -> None:
+        if provider_name != PROVIDER:
+            raise ArgumentError(f"{provider_name!r} is not available, only {PROVIDER!r}")
+
+    def add_provider_for_devices(
+        self, ep_devices: Sequence[OrtEpDevice], options: Mapping[str, str]
+    ) -> None:
+        for device in ep_devices:
+            self.add_provider(device.ep_name, options)
+
+    def has_providers(self) -> bool:
+        """The CPU's doesn't count."""
+        return False
+
+    def set_provider_selection_policy(self, policy: int | Callable[..., Any]) -> None:
+        """Does nothing: there is one provider to select."""
+
+    set_provider_selection_policy_delegate = set_provider_selection_policy
+
+    @raising(Fail)
     def register_custom_ops_library(self, path: str) -> None:
         raise UnsupportedError(f"lanewise can't load ONNX Runtime's operator library {path!r}")
 
@@ -73,8 +123,29 @@ class SessionOptions(_Options):
 @dataclass(slots=True)
 class RunOptions(_Options):
     only_execute_path_to_fetches: bool = False
-    #: A run refuses to start while this is set.
+    #: A run fails if this is set when it starts or when it ends.
     terminate: bool = False
 
     add_run_config_entry = _Options._add_entry
     get_run_config_entry = _Options._get_entry
+
+
+@dataclass
+class _ProcessOptions:
+    seed: int | None = None
+    #: For sessions without `use_per_session_threads`.
+    threads: int = 0
+
+
+PROCESS = _ProcessOptions()
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the random operators of later sessions. The numbers are not ONNX Runtime's."""
+    PROCESS.seed = seed
+
+
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
+    PROCESS.threads = intra_op_num_threads

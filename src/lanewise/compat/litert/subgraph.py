@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import copy
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.cached_source import source_of
 from lanewise.api.model import Model, with_states
+from lanewise.api.originals import read_file
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, Error, needing_memory
+from lanewise.base.errors import ArgumentError, Error, ModelError, needing_memory
 from lanewise.base.recent import Recent
 from lanewise.base.settings import Settings
 from lanewise.formats.tflite import schema
 from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.reader import TfliteSource
 from lanewise.formats.tflite.tensors import value_of
+from lanewise.formats.tflite.validation import validate
 from lanewise.formats.tflite.variables import zeros_like
 from lanewise.graph import NDArray, OpenSizeError, Source, Tensor
 from lanewise.graph.dims import is_fixed
@@ -61,6 +65,8 @@ class Subgraph:
         self._shapes: list[Sequence[int]] = [
             self.tables.tensors[i].shape for i in self.tables.inputs
         ]
+        #: The shapes that other tensors than inputs have been given, until they are allocated.
+        self._resized: dict[int, Sequence[int]] = {}
         self._source: Source | None = None
         self._reader: TfliteSource | None = None
         self._inner_shapes: Recent[dict[int, Any]] = Recent(256)
@@ -93,9 +99,8 @@ class Subgraph:
         return int(index)
 
     def resize(self, index: int, shape: tuple[int, ...], strict: bool) -> None:
-        if index not in self._input_at or min(shape, default=0) < 0:
-            inputs = list(self.tables.inputs)
-            raise InterpreterError(f"Cannot resize tensor {index} to {shape}: inputs are {inputs}")
+        if not 0 <= index < (count := len(self.tables.tensors)) or min(shape, default=0) < 0:
+            raise InterpreterError(f"Cannot resize tensor {index} of {count} to {shape}")
         stored = self.tables.tensors[index]
         declared = stored.shape_signature or stored.shape
         fits = all(size in (-1, new) for size, new in zip(declared, shape, strict=False))
@@ -104,9 +109,21 @@ class Subgraph:
                 f"Attempting to resize tensor {index} of shape {declared} to {shape}: a strict "
                 "resize changes only the dimensions that are -1"
             )
-        if shape != self._shapes[self._input_at[index]]:
+        if index not in self._input_at:
+            self._resize_other(index, shape)
+        elif shape != self._shapes[self._input_at[index]]:
             self._shapes[self._input_at[index]] = shape
             self._deallocate()
+
+    def _resize_other(self, index: int, shape: tuple[int, ...]) -> None:
+        """Programs resize a result too, although its shape will follow from those of the inputs."""
+        stored = self.tables.tensors[index]
+        if shape == tuple(self.shape(index)):
+            return
+        if stored.is_variable or self._shared.file.buffer(stored.buffer) is not None:
+            raise InterpreterError(f"Cannot resize tensor {index}: it is a constant or a variable")
+        self._resized[index] = shape
+        self._deallocate()
 
     def allocate(self) -> None:
         if self._is_allocated:
@@ -121,8 +138,13 @@ class Subgraph:
                     self._inputs, self._spares = ([np.zeros(*x) for x in typed] for _ in range(2))
         except ValueError as error:
             raise InterpreterError(str(error)) from None
-        self._is_allocated = True
+        self._is_allocated, self._resized = True, {}
         self.reset_variables()
+
+    def is_on_kernels(self) -> bool:
+        self.allocate()
+        shapes = {x.name: shape for x, shape in zip(self._model.inputs, self._shapes, strict=True)}
+        return all(step.runs_on == "kernel" for step in self._model.steps(shapes))
 
     def _open_model(self) -> None:
         """A dimension stays open once it has been resized, so that later sizes compile nothing."""
@@ -257,6 +279,11 @@ class Subgraph:
             self._inner[index] = np.zeros(self.shape(index), schema.DTYPES[stored.type])
         return self._inner[index]
 
+    def copy_of(self, index: int) -> Any:
+        """As in LiteRT, a tensor without axes is a scalar."""
+        value = self.value(index)
+        return value.copy() if value.ndim else value[()]
+
     def _computed(self) -> list[int]:
         made = (index for each in self.tables.operators for index in each.outputs)
         return [index for index in made if self.tables.tensors[index].type in schema.DTYPES]
@@ -281,8 +308,8 @@ class Subgraph:
         if index in self._input_at:
             return self._shapes[self._input_at[index]]
         if index in self._inner or (self._outputs and index in self._output_at):
-            return self.value(index).shape
-        stored = self.tables.tensors[index].shape
+            return tuple(self.value(index).shape)
+        stored = self._resized.get(index, self.tables.tensors[index].shape)
         if not self._is_allocated or self._parsed.steering:
             return stored
         shapes = self._inner_shapes.get(tuple(self._shapes), self._infer_shapes)
@@ -298,7 +325,22 @@ class Subgraph:
         return {index: x.shape for index, x in tensors.items() if is_fixed(x.shape)}
 
 
-def _opened(old: Sequence[Any], new: tuple[int, ...]) -> tuple[int | None, ...]:
+def _opened(old: Sequence[Any], new: Sequence[int]) -> tuple[int | None, ...]:
     if len(old) != len(new):
-        return new
+        return tuple(new)
     return tuple(a if a == b else None for a, b in zip(old, new, strict=True))
+
+
+def open_file(path: str | os.PathLike[str] | None, content: bytes | None) -> File:
+    if bool(path) == bool(content):
+        raise ArgumentError("exactly one of `model_path` and `model_content` must be specified")
+    try:
+        file = File(
+            read_file(Path(os.fsdecode(path))) if path else bytes(memoryview(content or b""))
+        )
+        validate(file)
+    except ModelError as error:
+        raise ModelError(
+            f"Could not open {os.fspath(path) if path else 'the model'}: {error}"
+        ) from None
+    return file

@@ -1,4 +1,4 @@
-"""`Interpreter`, in place of that of `ai_edge_litert` or `tflite_runtime`."""
+"""A drop-in for `ai_edge_litert` and `tflite_runtime`: `Interpreter`, and `CompiledModel`."""
 
 from __future__ import annotations
 
@@ -6,24 +6,35 @@ import enum
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from lanewise.api.originals import read_file
 from lanewise.api.settings import checked_settings
 from lanewise.base import settings
-from lanewise.base.errors import ArgumentError, ModelError
-from lanewise.compat.litert_details import operator_details, signature_details, tensor_details
-from lanewise.compat.litert_subgraph import InterpreterError, Shared, Subgraph
-from lanewise.formats.tflite.file import File
-from lanewise.formats.tflite.validation import validate
+from lanewise.base.errors import ArgumentError
+from lanewise.compat.litert.compiled_model import CompiledModel
+from lanewise.compat.litert.details import operator_details, signature_details, tensor_details
+from lanewise.compat.litert.options import (
+    CpuKernelMode,
+    CpuOptions,
+    Environment,
+    EnvironmentOptions,
+    GpuOptions,
+    HardwareAccelerator,
+    IntelOpenVinoOptions,
+    Options,
+    QualcommOptions,
+)  # fmt: skip
+from lanewise.compat.litert.subgraph import InterpreterError, Shared, Subgraph, open_file
+from lanewise.compat.litert.tensor_buffer import TensorBuffer
 from lanewise.graph import NDArray
 
 __all__ = [
-    "Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner",
-    "load_delegate",
+    "CompiledModel", "CpuKernelMode", "CpuOptions", "Delegate", "Environment", "EnvironmentOptions",
+    "GpuOptions", "HardwareAccelerator", "IntelOpenVinoOptions", "Interpreter",
+    "InterpreterWithCustomOps", "OpResolverType", "Options", "QualcommOptions", "SignatureRunner",
+    "TensorBuffer", "load_delegate",
 ]  # fmt: skip
 
 
@@ -82,7 +93,7 @@ class Interpreter:
             raise ArgumentError(f"num_threads is {num_threads!r}, but should be an int >= 1")
         if experimental_delegates:
             raise ArgumentError("experimental_delegates must be empty: lanewise has no delegates")
-        self._file = _open(model_path, model_content)
+        self._file = open_file(model_path, model_content)
         self._compresses_zero_points = experimental_compress_quantization_zero_points
         chosen = settings.current().overridden(**checked_settings(num_threads, None, None))
         shared = Shared(self._file, chosen, experimental_preserve_all_tensors)
@@ -115,10 +126,10 @@ class Interpreter:
             self._ensure_safe()
         self._main.invoke()
 
-    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray:
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor. One that the last run did not keep is computed now."""
         subgraph = self._subgraph(subgraph_index) if subgraph_index else self._main
-        return subgraph.value(tensor_index).copy()
+        return subgraph.copy_of(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], NDArray]:
         """A function that gives the tensor's own memory. Let go of that before the next run."""
@@ -232,7 +243,7 @@ class SignatureRunner:
         for name, value in inputs.items():
             subgraph.set(self._inputs[name], value)
         subgraph.invoke()
-        return {name: subgraph.value(index).copy() for name, index in self._outputs.items()}
+        return {name: subgraph.copy_of(index) for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return self._details(self._inputs)
@@ -243,18 +254,3 @@ class SignatureRunner:
     def _details(self, tensors: Mapping[str, int]) -> dict[str, dict[str, Any]]:
         describe = self._interpreter._get_tensor_details
         return {name: describe(index, self._index) for name, index in tensors.items()}
-
-
-def _open(path: str | os.PathLike[str] | None, content: bytes | None) -> File:
-    if bool(path) == bool(content):
-        raise ArgumentError("exactly one of `model_path` and `model_content` must be specified")
-    try:
-        file = File(
-            read_file(Path(os.fsdecode(path))) if path else bytes(memoryview(content or b""))
-        )
-        validate(file)
-    except ModelError as error:
-        raise ModelError(
-            f"Could not open {os.fspath(path) if path else 'the model'}: {error}"
-        ) from None
-    return file
