@@ -11,7 +11,7 @@ import typer
 
 from lanewise.base.errors import Error
 from lanewise.bench.machine import version
-from lanewise.cli.commands import bench, chat, check, inspect, precompile, profile, run
+from lanewise.cli.commands import bench, chat, check, execute, inspect, precompile, profile, run
 from lanewise.cli.files import import_source
 from lanewise.cli.terminal import remark
 
@@ -29,6 +29,7 @@ app.command("profile")(profile.command)
 app.command("bench")(bench.command)
 app.command("check")(check.command)
 app.command("compile")(precompile.command)
+app.command("exec", context_settings=execute.PARSING)(execute.command)
 
 
 def _show_version(asked: bool) -> None:
