@@ -14,11 +14,11 @@ from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import symbols_in
 from lanewise.graph.nodes import as_sequence
 from lanewise.graph.tensor import BOOL, I64
+from lanewise.graph.updates import originals
 from lanewise.lang import Array, Size, Status, Work, as_scalar, convert, kernel
 from lanewise.lang.control import finish, when
 from lanewise.lang.launch import fail_if
 from lanewise.ops.control import Body, ControlFlow, If, While, endless
-from lanewise.ops.indexing import DynamicUpdate, ScatterElements, ScatterND
 
 
 @kernel
@@ -117,12 +117,4 @@ def _updates_in_place(op: While, position: int) -> bool:
     graph = op.bodies[0].optimised
     assert graph is not None
     before, after = graph.inputs[len(op.sizes) + position], graph.outputs[position]
-    if graph.reader_counts[before] != 1 or graph.outputs.count(after) != 1:
-        return False
-    return any(
-        isinstance(node.op, DynamicUpdate | ScatterND | ScatterElements)
-        and node.outputs == (after,)
-        and node.inputs[0] is before
-        and before not in node.inputs[1:]
-        for node in graph.nodes
-    )
+    return graph.outputs.count(after) == 1 and originals(graph).get(after) is before

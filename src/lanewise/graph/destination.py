@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from lanewise.graph.nodes import Graph
 from lanewise.graph.tensor import DType, Tensor
+from lanewise.graph.updates import overwritten
 from lanewise.graph.views import View, merge_axes
 
 
@@ -75,17 +76,19 @@ class Destination(Generic[Memory]):
 
 
 def places_for(graph: Graph, outputs: Sequence[View]) -> dict[Tensor, View]:
-    """Where tensors should be made so that they need not be copied: in the graph's outputs, and
-    in the concatenations and pads that they are part of."""
+    """Where tensors should be made so that they need not be copied: in the graph's outputs, in
+    the concatenations and pads that they are part of, and in the results that update them."""
     made = {tensor for node in graph.nodes for tensor in node.outputs}
     places = {x: view for x, view in zip(graph.outputs, outputs, strict=True) if x in made}
     for node in reversed(graph.nodes):
         result = node.outputs[0]
-        if node.op.assembles and result not in places:
+        old = overwritten(node, graph)
+        is_updated = old is not None and old in made and old.shape == result.shape
+        if (node.op.assembles or is_updated) and result not in places:
             places[result] = View.fresh(result.shape, result.dtype)
         if result in places:
-            wishes = node.op.place(places[result], *node.inputs)
-            for tensor, view in zip(node.inputs, wishes, strict=True):
+            wishes = [places[result]] if is_updated else node.op.place(places[result], *node.inputs)
+            for tensor, view in zip(node.inputs, wishes, strict=False):
                 if view and tensor in made and view.has_dense_rows:
                     places.setdefault(tensor, view)
     return places

@@ -32,6 +32,12 @@ class Op(ABC):
     assembles: ClassVar[bool] = False
 
     @property
+    def is_update(self) -> bool:
+        """Whether the result is the first operand with a part replaced, so that it may be made in
+        that operand's memory."""
+        return False
+
+    @property
     def name(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 

@@ -95,8 +95,14 @@ class GatherElements(Indexing):
         return np.asarray(x[_element_positions(x, indices, self.axis, self.wraps)])
 
 
+class Scatter(Indexing):
+    @property
+    def is_update(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
-class ScatterND(Indexing):
+class ScatterND(Scatter):
     """`(x, indices, updates)`: `x` with the slices that `GatherND` would read updated, in order."""
 
     combine: Combine = "replace"
@@ -115,7 +121,7 @@ class ScatterND(Indexing):
 
 
 @dataclass(frozen=True)
-class ScatterElements(Indexing):
+class ScatterElements(Scatter):
     """`(x, indices, updates)`: `x` with what `GatherElements` would read updated, in order."""
 
     axis: int
@@ -149,7 +155,7 @@ class DynamicSlice(Indexing):
 
 
 @dataclass(frozen=True)
-class DynamicUpdate(Indexing):
+class DynamicUpdate(Scatter):
     """`(x, update, starts)`: `x` with the block that `DynamicSlice` would read replaced."""
 
     clamps: bool = False

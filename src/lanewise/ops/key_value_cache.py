@@ -3,46 +3,60 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
-from lanewise.graph.tensor import F64
+from lanewise.graph.tensor import I8, U8
 from lanewise.ops.attention import Attention, Zeros
-from lanewise.ops.indexing import Indexing
+from lanewise.ops.encodings import unpacked
+from lanewise.ops.indexing import Scatter
+
+Operand = TypeVar("Operand")
 
 
 @dataclass(frozen=True)
-class WriteCache(Indexing):
+class WriteCache(Scatter):
     """`(cache, new, starts)`: the cache, with each sequence's new rows from its start on.
 
     The cache is (batch, heads, capacity, depth), `new` is (batch, heads, count, depth) and `starts`
-    is (batch,). Floats are rounded to the cache's type.
+    is (batch,). Floats are rounded to the cache's type. The rows after the new ones are no longer
+    in use: they become zeros, except that an update in place leaves them alone.
     """
+
+    #: By how many rows the capacity grows.
+    room: Dim = 0
 
     def infer(self, check: Checks, cache: Tensor, new: Tensor, starts: Tensor) -> Tensor:
         _check_starts(check, starts, cache, new)
-        others = ((*x.shape[:2], x.shape[3]) for x in (cache, new))
-        check.same_shape(*others, "the batches, heads and depths of the cache and the new rows")
+        batch, heads, capacity, depth = cache.shape
+        fitting = (batch, heads, new.shape[2], depth)
+        check.same_shape(new.shape, fitting, "the new rows and their part of the cache")
         if {cache.dtype.kind, new.dtype.kind} != {"f"}:
             check.same_type(cache, new)
-        return Tensor(cache.shape, cache.dtype)
+        return Tensor((batch, heads, capacity + self.room, depth), cache.dtype)
 
     def reference(self, cache: NDArray, new: NDArray, starts: NDArray) -> NDArray:
-        result, count = cache.copy(), new.shape[2]
-        for at, start in enumerate(_within(starts, count, cache.shape[2])):
-            result[at, :, start : start + count] = new[at]
+        result = np.pad(cache, [(0, 0), (0, 0), (0, int(self.room)), (0, 0)])
+        for at, start in enumerate(starts.tolist()):
+            end = start + new.shape[2]
+            _require_within(start, end, result.shape[2])
+            result[at, :, start:end], result[at, :, end:] = new[at], 0
         return result
 
 
 @dataclass(frozen=True)
 class CachedAttention(Op):
-    """`(q, keys, values, starts, sinks?, bias?)`: query i sees the keys up to its start + i.
+    """`(q, keys, values, starts, ends?, sinks?, bias?)`: query i sees the keys up to its start + i.
 
     q is (batch, heads, queries, depth), the caches are (batch, groups, capacity, depth or width),
-    and `starts` is (batch,). Neighbouring heads share a group. What no query sees has no effect.
-    A query that sees nothing gives zeros.
+    and `starts` is (batch,). Neighbouring heads share a group. What no query sees has no effect,
+    and a query that sees nothing gives zeros. The bias may end with the keys that are filled.
+
+    A cache holds floats, int8, or uint8 of which each is two numbers: its low four bits less 8, and
+    its high four bits less 8.
     """
 
     scale: float
@@ -50,27 +64,42 @@ class CachedAttention(Op):
     window: int = 0
     #: Unless it is 0, a score s becomes cap · tanh(s / cap) before the bias is added.
     cap: float = 0.0
+    #: If not, a query sees all the keys that are filled.
+    causal: bool = True
+    #: Whether there are ends, (batch,): how many keys are filled. Queries past those are padding.
+    has_ends: bool = False
     #: Whether there are sinks, (heads,): each is the score of one more key, whose value is 0.
     has_sinks: bool = False
+
+    def optional(self, given: Sequence[Operand]) -> list[Operand | None]:
+        """The ends, sinks and bias, from the operands that follow the starts."""
+        rest = iter(given)
+        return [next(rest, None) if has else None for has in (self.has_ends, self.has_sinks, True)]
 
     def infer(
         self, check: Checks, q: Tensor, keys: Tensor, values: Tensor, starts: Tensor, *more: Tensor
     ) -> Tensor:
+        ends, sinks, bias = self.optional(more)
         _check_starts(check, starts, q, keys, values)
+        _check_starts(check, ends or starts, q)
         check.that(math.isfinite(self.scale), f"the scale must be finite, not {self.scale}")
         check.that(self.window >= 0, f"the window can't be {self.window}")
+        check.that(self.causal or not self.window, "only causal attention has a window")
         check.same_shape(keys.shape[:3], values.shape[:3], "the shapes of the two caches")
-        check.equal(q.shape[3], keys.shape[3], "the depths of the queries and the keys")
+        dtype = check.same_type(keys, values)
+        check.that(dtype.kind == "f" or dtype in (I8, U8), f"a cache can't hold {dtype}")
+        depth, width = (x.shape[3] * (2 if dtype == U8 else 1) for x in (keys, values))
+        check.equal(q.shape[3], depth, "the depths of the queries and the keys")
         heads, groups = int(q.shape[1]), int(keys.shape[1])
         check.that(groups > 0 and heads % groups == 0, f"{heads} heads aren't {groups} groups")
-        check.same_type(keys, values, kinds="f")
-        if self.has_sinks:
-            check.same_shape(more[0].shape, (heads,), "the shape of the sinks and the heads")
-        for bias in more[self.has_sinks :]:
+        if sinks:
+            check.same_shape(sinks.shape, (heads,), "the shape of the sinks and the heads")
+        if bias:
             check.that(bias.rank == 4, f"the bias {bias.shape} must have a rank of 4")
             rows = check.broadcast(q.shape[:3], bias.shape[:3])
             check.same_shape(rows, q.shape[:3], "the rows of the bias and the queries")
-        return Tensor((*q.shape[:3], values.shape[3]), check.same_type(q, *more, kinds="f"))
+        floats = (x for x in (q, sinks, bias) if x)
+        return Tensor((*q.shape[:3], width), check.same_type(*floats, kinds="f"))
 
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         return Attention(self.scale).flops(inputs, outputs)
@@ -78,24 +107,25 @@ class CachedAttention(Op):
     def reference(
         self, q: NDArray, keys: NDArray, values: NDArray, starts: NDArray, *more: NDArray
     ) -> NDArray:
-        batch, heads, queries, _ = q.shape
-        biases = more[self.has_sinks :]
-        capacity = min([keys.shape[2], *(bias.shape[3] for bias in biases)])
+        (batch, heads, queries, _), (ends, sinks, bias) = q.shape, self.optional(more)
+        if keys.dtype == U8:
+            keys, values = (unpacked(x, 4).astype(I8) - 8 for x in (keys, values))
+        capacity = keys.shape[2] if bias is None else min(keys.shape[2], bias.shape[3])
         result = np.zeros((*q.shape[:3], values.shape[3]))
-        for at, start in enumerate(_within(starts, queries, capacity)):
-            end = start + queries
+        for at, start in enumerate(starts.tolist()):
+            end = start + queries if ends is None else int(ends[at])
+            _require_within(start, end, capacity)
             k, v = (x[at, :, :end].repeat(heads // x.shape[1], 0) for x in (keys, values))
             added = np.zeros((heads, queries, end))
-            for bias in biases:
+            if bias is not None:
                 added += np.broadcast_to(bias[..., :end], (batch, *added.shape))[at]
-            is_seen = np.tri(queries, end, start, dtype=bool)
+            is_seen = np.tri(queries, end, start if self.causal else end, dtype=bool)
             if self.window:
                 is_seen &= ~np.tri(queries, end, start - self.window, dtype=bool)
-            if self.has_sinks:
+            if sinks is not None:
                 k, v = (np.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (k, v))
                 is_seen = np.pad(is_seen, [(0, 0), (0, 1)], constant_values=True)
-                sinks = np.broadcast_to(more[0].astype(F64)[:, None, None], (heads, queries, 1))
-                added = np.concatenate([added, sinks], -1)
+                added = np.concatenate([added, sinks[:, None, None].repeat(queries, 1)], -1)
             plain = Attention(self.scale, cap=self.cap, zeros=Zeros.IF_HIDDEN)
             result[at] = plain.reference(q[at], k, v, added, is_seen)
         return result
@@ -108,8 +138,6 @@ def _check_starts(check: Checks, starts: Tensor, *operands: Tensor) -> None:
         check.same_shape(starts.shape, x.shape[:1], "the shape of the starts and the batch")
 
 
-def _within(starts: NDArray, count: int, capacity: int) -> list[int]:
-    for start in starts.tolist():
-        if not 0 <= start <= capacity - count:
-            raise ArgumentError(f"{count} positions from {start} don't fit a cache of {capacity}")
-    return list(starts.tolist())
+def _require_within(start: int, end: int, capacity: int) -> None:
+    if min(start, end) < 0 or max(start, end) > capacity:
+        raise ArgumentError(f"positions {start} to {end} don't fit the cache, of {capacity}")

@@ -11,9 +11,10 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
+from lanewise.cpu.attention.heads import Heads, row_of
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import BOOL, F32, I32
@@ -23,60 +24,14 @@ from lanewise.lang.conversions import convert
 from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot
 from lanewise.lang.index import least, most, same
 from lanewise.lang.lanes import unrolled_vectors
-from lanewise.lang.math import exp_nonpositive, tanh
+from lanewise.lang.math import exp_nonpositive
 from lanewise.lang.reductions import pairwise
 from lanewise.lang.shuffles import any_lane, transpose
 from lanewise.lang.vec import fma, is_nan, maximum, select, splat
-from lanewise.ops.attention import Zeros
 from lanewise.ops.softmax import LOWEST
 
 #: Keys in a block of scores. It is a multiple of every lane count and of every tile's height.
 KEY_BLOCK = 64
-
-
-@dataclass(frozen=True)
-class Masking:
-    """What becomes of a scaled product: a soft cap, and then each mask in turn."""
-
-    cap: float
-    #: For each bool mask, the score of a key that it hides.
-    fills: tuple[float, ...]
-
-    def __call__(self, score: Vec, *masks: Vec) -> Vec:
-        if self.cap:
-            score = tanh(score / self.cap) * self.cap
-        fills = iter(self.fills)
-        for mask in masks:
-            score = select(mask, score, next(fills)) if mask.dtype == BOOL else score + mask
-        return score
-
-
-@dataclass(frozen=True)
-class Heads(Generic[Memory]):
-    """The operands, which all have the same leading axes."""
-
-    q: Memory
-    k: Memory
-    v: Memory
-    masks: tuple[Memory, ...]
-    y: Output[Memory]
-    #: A size, or None. If it is given, query i sees only the keys up to i + `past`.
-    past: Any
-    masking: Masking
-    zeros: Zeros
-    #: Whether a value of weight 0 adds nothing, even if it is NaN or infinite.
-    skips_zeros: bool
-
-    def part(self: Heads[Array], head: list[Size], queries: slice) -> Heads[Array]:
-        return replace(
-            self,
-            q=self.q.at(*head, queries),
-            k=self.k.at(*head),
-            v=self.v.at(*head),
-            masks=tuple(mask.at(*head, queries) for mask in self.masks),
-            y=self.y.at(*head, queries),
-            past=None if self.past is None else self.past + queries.start,
-        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +44,8 @@ class Workspace(Generic[Memory]):
     sums: Memory
     #: (keys, block) for each mask but one, which waits in `scores`.
     masks: tuple[Memory, ...]
+    #: Room for a block of keys and one of values, if those aren't float32.
+    widened: tuple[Memory, ...] = ()
 
 
 @kernel
@@ -123,17 +80,21 @@ def _weigh_values(
     head: Heads[Array], space: Workspace[Array], group: list[Lanes], height: int
 ) -> None:
     """Leaves the results of one block of queries in `space.sums`."""
-    (queries, _), (keys, width) = head.q.shape, head.v.shape
-    seen = keys if head.past is None else least(keys, queries + head.past)
-    peaks, totals = [Var(splat(LOWEST)) for _ in group], [Var(splat(0)) for _ in group]
+    (first, seen), width = head.seen(), head.y.shape[1]
+    sink = head.sinks[()].spread(target().lanes) if head.sinks else None
+    peaks = [Var(splat(LOWEST) if sink is None else maximum(sink, LOWEST)) for _ in group]
+    totals = [Var(splat(0) if sink is None else exp_nonpositive(sink - x.value)) for x in peaks]
     for column in loop(width):
         for lanes in group:
             space.sums[column, lanes] = 0
 
-    for start in loop(0, seen, KEY_BLOCK):
+    for start in loop(first, seen, KEY_BLOCK):
         block = slice(start, least(start + KEY_BLOCK, seen))
         before = [peak.value for peak in peaks]
-        _score(head, block, space, group, height, peaks)
+        k, v = head.k.at(block), head.v.at(block)
+        if space.widened:
+            k, v = map(_widened, (k, v), space.widened)
+        _score(head, k, block, space, group, height, peaks)
 
         # What was summed under a lower peak shrinks to fit the new one.
         decays = [exp_nonpositive(old - new.value) for old, new in zip(before, peaks, strict=True)]
@@ -146,23 +107,25 @@ def _weigh_values(
         for total, decay, new in zip(totals, decays, added, strict=True):
             total.value = fma(total.value, decay, new.value)
 
-        _add_values(head, block, space, group, height, decays)
+        _add_values(head, v, space, group, height, decays)
 
     with when(seen > 0):
         shares = [1 / total.value for total in totals]
         for column in loop(width):
             for lanes, share in zip(group, shares, strict=True):
-                mean = space.sums[column, lanes] * share
-                if head.zeros is Zeros.IF_HIDDEN:
-                    mean = select(share.equals(math.inf), 0, mean)
-                elif head.zeros is Zeros.IF_NAN:
-                    mean = select(share < math.inf, mean, 0)
-                space.sums[column, lanes] = mean
+                space.sums[column, lanes] = head.mean(space.sums[column, lanes], share)
+
+
+def _widened(x: Array, room: Array) -> Array:
+    for row in loop(x.shape[0]):
+        for lanes in room.vectors():
+            room[row, lanes] = row_of(x, row, lanes)
+    return room.at(slice(x.shape[0]))
 
 
 def _add_values(
     head: Heads[Array],
-    block: slice,
+    v: Array,
     space: Workspace[Array],
     group: list[Lanes],
     height: int,
@@ -175,7 +138,7 @@ def _add_values(
             for lanes, decay, new_sum in zip(group, decays, sums, strict=True):
                 space.sums[column, lanes] = fma(space.sums[column, lanes], decay, new_sum)
 
-    values = _swapped(head.v.at(block))
+    values = _swapped(v)
     for columns in spans(0, values.shape[0], height):
         tile = _tile(values, columns, space.scores, group)
         if not head.skips_zeros:
@@ -192,6 +155,7 @@ def _add_values(
 
 def _score(
     head: Heads[Array],
+    k: Array,
     block: slice,
     space: Workspace[Array],
     group: list[Lanes],
@@ -202,14 +166,23 @@ def _score(
     rooms = iter((space.scores, *space.masks))
     masks = [_by_key(mask.at(slice(None), block), rooms) for mask in head.masks]
     for keys in spans(0, block.stop - block.start, height):
-        for key, products in _tile(head.k.at(block), keys, space.queries, group):
+        for key, products in _tile(k, keys, space.queries, group):
             for lanes, product, peak in zip(group, products, peaks, strict=True):
                 score = head.masking(product, *(mask(key, lanes) for mask in masks))
                 if head.past is not None:
-                    first_to_see = convert(as_scalar(most(block.start + key - head.past, 0)), I32)
-                    score = select(lanes.positions() < first_to_see, -math.inf, score)
+                    score = _within_reach(score, lanes, block.start + key - head.past, head.window)
                 space.scores[key, lanes] = score
                 peak.value = maximum(peak.value, score, nan=False)
+
+
+def _within_reach(score: Vec, queries: Lanes, own: Size, window: int) -> Vec:
+    """Hides a key from the queries before its `own`, and from those whose window has left it."""
+
+    def are_before(query: Size) -> Vec:
+        return queries.positions() < convert(as_scalar(least(most(query, 0), 1 << 30)), I32)
+
+    score = select(are_before(own), -math.inf, score)
+    return select(are_before(own + window), score, -math.inf) if window else score
 
 
 def _by_key(mask: Array, rooms: Iterator[Array]) -> Callable[[Size, Lanes], Vec]:

@@ -1,12 +1,15 @@
-"""Lowers attention: in blocks of queries, or for one query by matrix-vector products."""
+"""Lowers attention: in blocks of queries, or for a few of them along the keys."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lanewise.cpu.attention.kernel import KEY_BLOCK, Heads, Masking, Workspace, attend
-from lanewise.cpu.elementwise.maps import as_float32, copy
+from lanewise.base.trees import replace_leaves
+from lanewise.cpu.attention.decoding import Splits, attend_splits, merge_splits
+from lanewise.cpu.attention.heads import Heads, Masking
+from lanewise.cpu.attention.kernel import KEY_BLOCK, Workspace, attend
+from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.gemv.lowering import run_gemv
@@ -15,10 +18,15 @@ from lanewise.cpu.rowwise.softmax import safe_softmax_rows, softmax_rows
 from lanewise.graph import Dim, View
 from lanewise.graph.backend import Tensors, on_floats
 from lanewise.graph.dims import ceil_div, larger, product, round_up, smaller, typical
-from lanewise.graph.tensor import BOOL, F32
+from lanewise.graph.tensor import BOOL, F32, F64
 from lanewise.lang import Target, Vec, is_nan, select
 from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS
 from lanewise.ops.attention import Attention, Zeros
+from lanewise.ops.key_value_cache import CachedAttention
+
+#: One query's keys are split until there are about this many items, but no further than this.
+_ITEMS, _MOST_SPLITS = 12, 8
+_PAST_THE_CACHE = "the positions don't fit the cache"
 
 
 def _has_kernel(op: Attention, inputs: Tensors, outputs: Tensors) -> bool:
@@ -30,16 +38,93 @@ def lower_attention(
     op: Attention, plan: Plan, q: View, k: View, v: View, *masks: View, out: Output[View]
 ) -> None:
     *outer, queries, _ = out.shape
-    k, v = as_float32(plan, k), as_float32(plan, v)
     q, k, v = (x.broadcast_to((*outer, *x.shape[-2:])) for x in (q, k, v))
     masks = tuple(mask.broadcast_to((*outer, queries, k.shape[-2])) for mask in masks)
     hiding = tuple(-math.inf for mask in masks if mask.dtype == BOOL)
     past, masking = op.past if op.causal else None, Masking(op.cap, op.fills or hiding)
     skips_zeros = (op.causal or bool(hiding)) and not op.fills
     heads = Heads(q, k, v, masks, out, past, masking, op.zeros, skips_zeros)
-    scale = View.of(np.array(op.scale, F32))
-    for is_single in plan.by_size(larger(queries, 2 - queries), 1):  # No query counts as two.
-        (_run_single_query if is_single else _run_blocks)(plan, heads, scale)
+    _run(plan, heads, op.scale)
+
+
+def _has_cached_kernel(op: CachedAttention, inputs: Tensors, outputs: Tensors) -> bool:
+    return all(x.size != 0 and x.dtype != F64 for x in inputs)
+
+
+@CPU.lowers(CachedAttention, when=_has_cached_kernel, takes_epilogue=True)
+def lower_cached(
+    op: CachedAttention,
+    plan: Plan,
+    q: View,
+    k: View,
+    v: View,
+    starts: View,
+    *more: View,
+    out: Output[View],
+) -> None:
+    (batch, count, queries, _), groups = q.shape, k.shape[1]
+    outer, (ends, sinks, bias) = (batch, groups, count // groups), op.optional(more)
+    keys = smaller(k.shape[2], bias.shape[3]) if bias else k.shape[2]
+
+    def by_group(x: View) -> View:
+        return x.move_axis(1, -1).split_last(*outer[1:]).move_axis(-2, 1).move_axis(-1, 2)
+
+    def shared(x: View) -> View:
+        return (
+            plan.dense(x, rows_only=True)
+            .slice(2, 0, keys)
+            .insert_axis(2)
+            .broadcast_to((*outer, keys, x.shape[3]))
+        )
+
+    def by_batch(x: View) -> View:
+        return x.insert_axis(1).insert_axis(1).broadcast_to(outer)
+
+    masks = [bias.slice(3, 0, keys).broadcast_to((batch, count, queries, keys))] if bias else []
+    heads = Heads(
+        by_group(q), shared(k), shared(v), tuple(map(by_group, masks)), out.each(by_group),
+        0 if op.causal else None, Masking(op.cap, ()), Zeros.IF_HIDDEN, skips_zeros=True,
+        window=op.window, starts=by_batch(starts), ends=ends and by_batch(ends),
+        sinks=sinks and sinks.split_last(*outer[1:]).broadcast_to(outer),
+    )  # fmt: skip
+    _run(plan, heads, op.scale)
+
+
+def _run(plan: Plan, heads: Heads[View], scale: float) -> None:
+    queries, factor = heads.q.shape[-2], View.of(np.array(scale, F32))
+    if heads.k.has_dense_rows and heads.v.has_dense_rows:
+        # A block's lanes run across its queries, so a few would leave most of them idle.
+        for are_few in plan.by_size(queries, plan.target.lanes // 4):
+            (_run_splits if are_few else _run_blocks)(plan, heads, factor)
+    else:
+        for is_single in plan.by_size(larger(queries, 2 - queries), 1):  # None counts as two.
+            (_run_single_query if is_single else _run_blocks)(plan, heads, factor)
+
+
+def _run_splits(plan: Plan, heads: Heads[View], scale: View) -> None:
+    heads = replace(heads, q=plan.dense(heads.q, rows_only=True))
+    shares = heads.q.rank > 2 and heads.k.strides[-3] == heads.v.strides[-3] == 0
+    if not shares and not heads.starts:
+        heads = replace_leaves(heads, View, lambda x: x.insert_axis(x.rank - 2))
+    (*outer, group, queries, width), (keys, depth) = heads.y.shape, heads.k.shape[-2:]
+    count = min(ceil_div(_ITEMS, max(typical(product(outer)), 1)), _MOST_SPLITS)
+    count = min(count, ceil_div(keys, KEY_BLOCK)) if isinstance(keys, int) else count
+    shape = (*outer, group, queries, count)
+    splits = Splits(*(View.fresh(x, F32) for x in (shape, shape, (*shape, width))))
+    # Where positions alone hide keys, those are not read at all.
+    heads = replace(heads, skips_zeros=heads.skips_zeros and bool(heads.masks))
+    seen = smaller(keys, heads.window) if heads.window else keys
+    reading = seen * (depth + width) * heads.k.dtype.itemsize // int(plan.target.costs.far_rate)
+    plan.run(
+        attend_splits(heads=heads, scale=scale, splits=splits),
+        items=product(outer) * queries * count,
+        cycles=product(outer)
+        * queries
+        * (reading + group * seen * (depth + width) // plan.target.lanes),
+        fails=_PAST_THE_CACHE if heads.starts else "",
+    )
+    cycles = 2 * splits.sums.size // plan.target.lanes
+    plan.run(merge_splits(heads=heads, splits=splits), items=product(shape[:-1]), cycles=cycles)
 
 
 def attention_tile(target: Target) -> tuple[int, int]:
@@ -50,11 +135,14 @@ def attention_tile(target: Target) -> tuple[int, int]:
 
 
 def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
-    (*outer, queries, width), (keys, depth) = heads.y.shape, heads.k.shape[-2:]
+    (*outer, queries, width), keys, depth = heads.y.shape, heads.k.shape[-2], heads.q.shape[-1]
     height, vectors = attention_tile(plan.target)
     lanes = plan.target.lanes
     block = vectors * lanes
-    if typical(queries) > 2 * block:
+    widened: tuple[View, ...] = ()
+    if heads.k.dtype != F32:
+        widened = tuple(View.fresh((KEY_BLOCK, n), F32, per_thread=True) for n in (depth, width))
+    elif typical(queries) > 2 * block:
         k, v = (_in_one_run(plan, x) for x in (heads.k, heads.v))
         heads = replace(heads, k=k, v=v)
 
@@ -62,13 +150,13 @@ def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
         return View.fresh((round_up(rows, lanes), block), F32, per_thread=True)
 
     masks = [mask for mask in heads.masks if mask.strides[-2] != 0]
-    space = Workspace(
-        room(depth), room(KEY_BLOCK), room(width), tuple(room(KEY_BLOCK) for _ in masks[1:])
-    )
+    rooms = tuple(room(KEY_BLOCK) for _ in masks[1:])
+    space = Workspace(room(depth), room(KEY_BLOCK), room(width), rooms, widened)
     plan.run(
         attend(heads=heads, scale=scale, space=space, height=height),
         items=product(outer) * ceil_div(queries, block),
         cycles=product(outer) * queries * keys * (depth + width) // (2 * lanes),
+        fails=_PAST_THE_CACHE if heads.starts else "",
     )
 
 
@@ -101,7 +189,7 @@ class _NanAsZero:
 
 
 def _run_single_query(plan: Plan, heads: Heads[View], scale: View) -> None:
-    """One query, as in each step of a decoder, has one row of scores and would fill one lane."""
+    """For keys or values that lie transposed: a matrix-vector product with each."""
     keys = heads.k.shape[-2]
     seen = keys if heads.past is None else smaller(keys, heads.past + 1)
     q, out = heads.q.slice(-2, 0, 1), heads.y.each(lambda view: view.slice(-2, 0, 1))

@@ -15,6 +15,7 @@ from lanewise.cpu.schedule.workspace import Lifetime, in_slots, stack, through_l
 from lanewise.graph import Buffer, Dim, Expr, Graph, NDArray, Tensor, View
 from lanewise.graph.dims import round_up, symbol, symbols_in, typical
 from lanewise.graph.tensor import U8
+from lanewise.graph.updates import originals
 from lanewise.lang import Target
 from lanewise.lang.launch import Place, Specialised, specialise
 from lanewise.ops.elementwise import Elementwise
@@ -26,7 +27,11 @@ def plan(graph: Graph, target: Target) -> Program:
     """The program for an optimised graph, all of whose nodes have kernels."""
     inputs = (*graph.inputs, *(state.before for state in graph.states))
     ports = [View.fresh(x.shape, x.dtype) for x in (*inputs, *graph.outputs)]
-    updates = [View.fresh(state.after.shape, state.after.dtype) for state in graph.states]
+    updated = originals(graph)
+    updates = [
+        port if updated.get(x.after) is x.before else View.fresh(x.after.shape, x.after.dtype)
+        for x, port in zip(graph.states, ports[len(graph.inputs) :], strict=False)
+    ]
     planner = Planner(target)
     stateless = replace(graph, inputs=inputs, outputs=graph.results, states=())
     planner.inline(stateless, ports[: len(inputs)], ports[len(inputs) :] + updates)
