@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.tensor import F64
+from lanewise.ops.arithmetic import add, multiply
+from lanewise.ops.generators import counting
+from lanewise.ops.indexing import Gather
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,9 @@ class Fourier(Op):
         y = (np.fft.ifft if self.inverse else np.fft.fft)(values, length, self.axis)
         y = y.take(range(length // 2 + 1), self.axis) if self.onesided else y
         return np.concatenate([y.real, y.imag], -1)
+
+
+def frames(b: Builder, signal: Tensor, length: int, step: int, count: Dim) -> Tensor:
+    """Axis 1 becomes `count` frames of `length` samples, which start `step` apart."""
+    starts = b.apply(multiply, counting(b, count, trailing=1), step)
+    return b.apply(Gather(1), signal, b.apply(add, starts, counting(b, length)))

@@ -37,6 +37,11 @@ class Range(Op):
         return np.array([start + step * at for at in range(int(self.count))], object)
 
 
+def counting(b: Builder, count: Dim, *, trailing: int = 0) -> Tensor:
+    """0, 1, 2 and so on as int64, followed by `trailing` axes of size 1."""
+    return reshape(b, b.apply(Range(count), np.zeros((), I64), 1), (count, *[1] * trailing))
+
+
 def arange(b: Builder, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     """As `numpy.arange`. Each operand is one number, which may be an open size or data."""
     start, stop, step = (reshape(b, x, ()) for x in (start, stop, step))

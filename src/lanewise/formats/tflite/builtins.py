@@ -54,11 +54,15 @@ def _options(member: int, /, **slots: Slot) -> Options:
     return Options(member, Table(slots))
 
 
+def _later(member: int, /, **slots: Slot) -> Options:
+    return Options(member, Table(slots), in_second_union=True)
+
+
 FLAG, SET_FLAG = Slot(Scalar("?"), False), Slot(Scalar("?"), True)
 ENUM, INT, LONG = Slot(Scalar("b"), 0), Slot(Scalar("i"), 0), Slot(Scalar("q"), 0)
 ONE, FLOAT = Slot(Scalar("i"), 1), Slot(Scalar("f"), 0.0)
 INTS, FLOATS, TEXT = Slot(Scalars("i"), ()), Slot(Scalars("f"), ()), Slot(String(), "")
-BYTES = Slot(Array("B"))
+BYTES, LONGS = Slot(Array("B")), Slot(Scalars("q"), ())
 
 _FUSED = {"fused_activation_function": ENUM}
 _STRIDED = {"padding": ENUM, "stride_w": INT, "stride_h": INT}
@@ -139,11 +143,26 @@ _BY_OPERATORS = {
     "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL": _options(114, seed=LONG, seed2=LONG),
     "BUCKETIZE": _options(115, boundaries=FLOATS),
     "GELU": _options(116, approximate=FLAG),
-    "REDUCE_WINDOW": _options(20, reduce_function=INT)._replace(in_second_union=True),
-    "STABLEHLO_COMPOSITE": _options(
+    "STABLEHLO_SCATTER": _later(
+        7, indices_are_sorted=FLAG, update_window_dims=LONGS, inserted_window_dims=LONGS,
+        scatter_dims_to_operand_dims=LONGS, index_vector_dim=LONG, unique_indices=FLAG,
+        update_computation_subgraph_index=INT,
+    ),
+    "STABLEHLO_PAD":
+        _later(10, edge_padding_low=LONGS, edge_padding_high=LONGS, interior_padding=LONGS),
+    "STABLEHLO_REDUCE_WINDOW": _later(
+        13, window_dimensions=LONGS, window_strides=LONGS, base_dilations=LONGS,
+        window_dilations=LONGS, padding=LONGS, body_subgraph_index=INT,
+    ),
+    "STABLEHLO_GATHER": _later(
+        16, offset_dims=LONGS, collapsed_slice_dims=LONGS, start_index_map=LONGS,
+        index_vector_dim=LONG, slice_sizes=LONGS, indices_are_sorted=FLAG,
+    ),
+    "REDUCE_WINDOW": _later(20, reduce_function=INT),
+    "STABLEHLO_COMPOSITE": _later(
         21, name=TEXT, decomposition_subgraph_index=INT, composite_attributes=BYTES,
         composite_attributes_format=ENUM, version=INT,
-    )._replace(in_second_union=True),
+    ),
 }
 # fmt: on
 

@@ -104,7 +104,8 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name.startswith(_POSITIVE_OPTIONS) and value <= 0:
             raise ModelError(f"{name} is {value}, but must be positive")
-        if name in _CHOICES and not 0 <= value < _CHOICES[name]:
+        # StableHLO's `padding` is widths, and no choice.
+        if name in _CHOICES and isinstance(value, int) and not 0 <= value < _CHOICES[name]:
             raise ModelError(f"{name} is {value}, but must be 0 to {_CHOICES[name] - 1}")
 
 

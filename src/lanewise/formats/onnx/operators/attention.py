@@ -5,7 +5,6 @@ from functools import reduce
 
 import numpy as np
 
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped
 from lanewise.formats.onnx.signatures import choice, translates, wants
 from lanewise.formats.onnx.structure import Call
@@ -27,6 +26,7 @@ from lanewise.ops.arithmetic import (
 )
 from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad

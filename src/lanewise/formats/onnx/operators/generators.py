@@ -15,20 +15,15 @@ from lanewise.formats.onnx.signatures import (
 )
 from lanewise.formats.onnx.structure import Call
 from lanewise.formats.onnx.tensors import is_plain
-from lanewise.graph import Builder, Dim, DType, NDArray, Shape, Tensor, constant
+from lanewise.graph import Builder, DType, NDArray, Shape, Tensor, constant
 from lanewise.graph.tensor import F32, I32, I64
 from lanewise.ops.arithmetic import add, equal, less, less_equal, multiply, subtract
 from lanewise.ops.casts import cast
-from lanewise.ops.generators import Random, Range, Series, arange
+from lanewise.ops.generators import Random, Series, arange, counting
 from lanewise.ops.movement import Slice
 from lanewise.ops.reduction import CumulativeSum, reduce
 from lanewise.ops.shapes import broadcast_to, reshape
 from lanewise.ops.softmax import softmax
-
-
-def counting(b: Builder, count: Dim, *, trailing: int = 0) -> Tensor:
-    """0, 1, 2 and so on as int64, followed by `trailing` axes of size 1."""
-    return reshape(b, b.apply(Range(count), np.zeros((), I64), 1), (count, *[1] * trailing))
 
 
 @translates("Constant")

@@ -6,7 +6,6 @@ import numpy as np
 
 from lanewise.formats.onnx.measuring import sizes_of
 from lanewise.formats.onnx.operators.elementwise import at_least_float32
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.signatures import choice, translates
 from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.dims import smaller
@@ -14,7 +13,7 @@ from lanewise.graph.tensor import I64
 from lanewise.ops import selection, sorting, suppression
 from lanewise.ops.arithmetic import Where, add, divide, greater_equal, less, less_equal, subtract
 from lanewise.ops.casts import cast
-from lanewise.ops.generators import one_hot
+from lanewise.ops.generators import counting, one_hot
 from lanewise.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from lanewise.ops.movement import Slice
 from lanewise.ops.rounding import floor_divide

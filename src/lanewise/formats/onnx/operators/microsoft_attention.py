@@ -16,7 +16,6 @@ from lanewise.formats.onnx.operators.attention import (
     usual_scale,
     within_reach,
 )
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import gemm
 from lanewise.formats.onnx.operators.microsoft_quantized import integer_matmul_to_float
 from lanewise.formats.onnx.signatures import (
@@ -43,6 +42,7 @@ from lanewise.ops.arithmetic import (
 )
 from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import ScatterElements
 from lanewise.ops.movement import Pad
 from lanewise.ops.shapes import (

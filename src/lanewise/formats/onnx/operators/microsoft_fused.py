@@ -1,7 +1,10 @@
 """The fused operators that ONNX Runtime's optimiser writes. Our passes fuse them again."""
 
+import functools
+from collections.abc import Sequence
+
+from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.operators.convolution import Sliding, conv
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped, gemm, scaled
 from lanewise.formats.onnx.operators.normalization import statistics
 from lanewise.formats.onnx.signatures import Floats, choice, translates
@@ -9,13 +12,14 @@ from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.tensor import I32
 from lanewise.ops import activations
 from lanewise.ops.arithmetic import Where, add, clip, equal, greater
-from lanewise.ops.casts import cast
+from lanewise.ops.casts import Dequantize, cast
 from lanewise.ops.elementwise import Function
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather
 from lanewise.ops.matmul import matmul
 from lanewise.ops.normalization import layer_norm, rms_norm
 from lanewise.ops.reduction import reduce
-from lanewise.ops.shapes import broadcast_to, move_axis
+from lanewise.ops.shapes import broadcast_to, move_axis, reshape
 
 _ACTIVATIONS: dict[str, Function] = {
     "Clip": clip,
@@ -162,11 +166,63 @@ def _embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 0,
 ) -> list[Tensor]:
+    tables = (word_table, position_table, segment_table)
+    rows = _embeddings(b, tables, words, positions, segments)
+    return _embedded(b, rows, scale, shift, words, mask, epsilon)
+
+
+@translates("com.microsoft.QEmbedLayerNormalization")
+def _quantized_embed_layer_norm(
+    b: Builder,
+    words: Tensor,
+    segments: Tensor | None,
+    word_table: Tensor,
+    position_table: Tensor,
+    segment_table: Tensor | None,
+    scale: Tensor,
+    shift: Tensor,
+    mask: Tensor | None,
+    *parameters: Tensor | None,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    """The five quantised operands' steps follow, and then their zero points. The tables stay in
+    8 bits, and only the rows that are looked up become floats."""
+    b.check.equal(len(parameters), 10, "the number of steps and zero points and 10")
+
+    def real(at: int, x: Tensor) -> Tensor:
+        step, zero = parameters[at], parameters[at + 5]
+        if step is None or zero is None:
+            raise ArgumentError("a quantised operand lacks its step or its zero point")
+        return b.apply(Dequantize(), x, reshape(b, step, ()), reshape(b, zero, ()))
+
+    rows = _embeddings(b, (word_table, position_table, segment_table), words, None, segments)
+    rows = [real(at, x) for at, x in enumerate(rows)]
+    return _embedded(b, rows, real(3, scale), real(4, shift), words, mask, epsilon)
+
+
+def _embeddings(
+    b: Builder,
+    tables: Sequence[Tensor | None],
+    words: Tensor,
+    positions: Tensor | None,
+    segments: Tensor | None,
+) -> list[Tensor]:
     b.check.that(words.rank == 2, f"the words {words.shape} are not (batch, positions)")
-    places = b.apply(Gather(0), position_table, positions or counting(b, words.shape[1]))
-    total = b.apply(add, b.apply(Gather(0), word_table, words), places)
-    if segments is not None and segment_table is not None:
-        total = b.apply(add, total, b.apply(Gather(0), segment_table, segments))
+    indices = (words, positions or counting(b, words.shape[1]), segments)
+    return [b.apply(Gather(0), x, at) for x, at in zip(tables, indices, strict=True) if x and at]
+
+
+def _embedded(
+    b: Builder,
+    rows: Sequence[Tensor],
+    scale: Tensor,
+    shift: Tensor,
+    words: Tensor,
+    mask: Tensor | None,
+    epsilon: float,
+) -> list[Tensor]:
+    """The normalised sum of the rows, the lengths that the mask gives, and the sum itself."""
+    total = functools.reduce(functools.partial(b.apply, add), rows)
     kept = broadcast_to(b, constant(0, I32), words.shape) if mask is None else mask
     lengths = reduce(b, "sum", cast(b, b.apply(equal, kept, 1), I32), [1], keep=False)
     return [layer_norm(b, total, scale, shift, epsilon=epsilon), lengths, total]

@@ -1,6 +1,5 @@
 """Operators that read or write a tensor at places that they are given."""
 
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.matmul import flipped
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last
 from lanewise.formats.onnx.signatures import Ints, Sizes, choice, translates
@@ -10,6 +9,7 @@ from lanewise.graph.dims import product
 from lanewise.graph.tensor import I64
 from lanewise.ops.arithmetic import add, divide, maximum, multiply, subtract
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import ScatterElements
 from lanewise.ops.matmul import matmul
 from lanewise.ops.rounding import remainder

@@ -4,14 +4,12 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.formats.onnx.measuring import sizes_of
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.signatures import translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Tensor
-from lanewise.ops.arithmetic import add, multiply
+from lanewise.ops.arithmetic import multiply
 from lanewise.ops.convolution import Conv
-from lanewise.ops.fourier import Fourier
-from lanewise.ops.indexing import Gather
+from lanewise.ops.fourier import Fourier, frames
 from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
 from lanewise.ops.windows import Window
 
@@ -58,8 +56,9 @@ def _stft(
     b.check.that(min(frame_length, frame_step) > 0, "a frame's length and step must be positive")
     taper = reshape(b, window, (frame_length, 1)) if window else np.ones((), dtype)
     if frame_length > _LONGEST_FRAME:
-        frames = b.apply(multiply, _frames(b, signal, frame_length, frame_step), taper)
-        return b.apply(Fourier(2, frame_length, onesided=onesided), frames)
+        count = (signal.shape[1] - frame_length) // frame_step + 1
+        tapered = b.apply(multiply, frames(b, signal, frame_length, frame_step, count), taper)
+        return b.apply(Fourier(2, frame_length, onesided=onesided), tapered)
     bins = frame_length // 2 + 1 if onesided else frame_length
     limits.require_tensor((2 * bins, frame_length, parts), dtype.itemsize)
 
@@ -70,9 +69,3 @@ def _stft(
     filters = b.apply(multiply, waves.reshape(2 * bins, frame_length, parts), taper)
     spectra = b.apply(Conv((Window(frame_length, frame_step),)), signal, filters)
     return reshape(b, spectra, (*spectra.shape[:2], bins, 2))
-
-
-def _frames(b: Builder, signal: Tensor, length: int, step: int) -> Tensor:
-    count = (signal.shape[1] - length) // step + 1
-    starts = b.apply(multiply, counting(b, count, trailing=1), step)
-    return b.apply(Gather(1), signal, b.apply(add, starts, counting(b, length)))

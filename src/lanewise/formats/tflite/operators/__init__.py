@@ -4,6 +4,7 @@ from lanewise.formats.custom import USER_OPERATORS
 from lanewise.formats.tflite.call import BUILTIN, CUSTOM, Call, Translation
 from lanewise.formats.tflite.flexbuffer import read_map
 from lanewise.formats.tflite.operators import (
+    audio,
     control,
     detection,
     elementwise,
@@ -17,12 +18,15 @@ from lanewise.formats.tflite.operators import (
     recurrent,
     reductions,
     slices,
+    stablehlo_indexing,
+    windows,
 )  # fmt: skip
 from lanewise.graph import Tensor
 
 __all__ = [
-    "control", "detection", "elementwise", "hashing", "indexing", "layers", "long_tail",
-    "mediapipe", "movement", "random", "recurrent", "reductions", "slices",
+    "audio", "control", "detection", "elementwise", "hashing", "indexing", "layers", "long_tail",
+    "mediapipe", "movement", "random", "recurrent", "reductions", "slices", "stablehlo_indexing",
+    "windows",
 ]  # fmt: skip
 
 

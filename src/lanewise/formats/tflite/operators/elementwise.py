@@ -59,6 +59,17 @@ _BINARY: dict[str, Op] = {
     "SQUARED_DIFFERENCE": elementary.squared_difference,
     "SUB": arithmetic.subtract,
 }
+_AS_STORED: dict[str, Op] = {
+    "BITWISE_XOR": arithmetic.bitwise_xor,
+    "MAXIMUM": arithmetic.maximum,
+    "MINIMUM": arithmetic.minimum,
+    "STABLEHLO_ADD": arithmetic.add,
+    "STABLEHLO_AND": arithmetic.bitwise_and,
+    "STABLEHLO_MAXIMUM": arithmetic.maximum,
+    "STABLEHLO_MINIMUM": arithmetic.minimum,
+    "STABLEHLO_MULTIPLY": arithmetic.multiply,
+    "STABLEHLO_SHIFT_LEFT": rounding.left_shift,
+}
 
 
 def activated(call: Call, x: Tensor) -> Tensor:
@@ -93,15 +104,9 @@ def binary(call: Call) -> Tensor:
     return activated(call, call.apply(_BINARY[call.kind], call.real(0), call.real(1)))
 
 
-@translates("MAXIMUM", "MINIMUM", inputs=2)
-def extreme(call: Call) -> Tensor:
-    op = arithmetic.maximum if call.kind == "MAXIMUM" else arithmetic.minimum
-    return call.apply(op, call.raw(0), call.raw(1))
-
-
-@translates("BITWISE_XOR", inputs=2)
-def bitwise_xor(call: Call) -> Tensor:
-    return call.apply(arithmetic.bitwise_xor, call.raw(0), call.raw(1))
+@translates(*_AS_STORED, inputs=2)
+def binary_as_stored(call: Call) -> Tensor:
+    return call.apply(_AS_STORED[call.kind], call.raw(0), call.raw(1))
 
 
 @translates("RIGHT_SHIFT", inputs=2)

@@ -7,8 +7,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.tflite.call import Call, translates
-from lanewise.graph import Dim, DType, NDArray, Tensor
-from lanewise.graph.dims import larger
+from lanewise.graph import DType, NDArray, Tensor
 from lanewise.graph.tensor import F32, I32, U8
 from lanewise.ops import shapes
 from lanewise.ops.long_tail import OnNumpy, Result
@@ -183,45 +182,3 @@ def _look_up(wanted: NDArray, keys: NDArray, values: NDArray) -> tuple[NDArray, 
     rows = np.zeros((len(wanted), *values.shape[1:]), values.dtype)
     rows[hits] = values[np.searchsorted(keys, wanted[hits])]
     return rows, hits
-
-
-_WINDOW_FUNCTIONS = (
-    None,
-    np.add,
-    np.multiply,
-    np.minimum,
-    np.maximum,
-    np.logical_and,
-    np.logical_or,
-)
-
-
-@translates("REDUCE_WINDOW", inputs=5, steering=(2, 3, 4))
-def reduce_window(call: Call) -> tuple[Tensor, ...]:
-    x, combine = call.raw(0), call.choice("reduce_function", _WINDOW_FUNCTIONS)
-    sizes, strides, dilations = (call.ints(position, x.rank) for position in (2, 3, 4))
-    call.require(combine is not None, "it names no function")
-    call.require(min(sizes + strides + dilations, default=0) > 0, "its windows must be positive")
-    shape: list[Dim] = [
-        larger((length - (size - 1) * dilation - 1) // stride + 1, 0)
-        for length, size, stride, dilation in zip(x.shape, sizes, strides, dilations, strict=True)
-    ]
-    return on_numpy(
-        call, _reduce_window, (tuple(shape), x.dtype), attributes=(combine, tuple(shape))
-    )
-
-
-def _reduce_window(
-    x: NDArray,
-    start: NDArray,
-    sizes: NDArray,
-    strides: NDArray,
-    dilations: NDArray,
-    combine: np.ufunc,
-    shape: tuple[int, ...],
-) -> NDArray:
-    if 0 in shape:
-        return np.empty(shape, x.dtype)
-    windows = np.lib.stride_tricks.sliding_window_view(x, ((sizes - 1) * dilations + 1).tolist())
-    taps = windows[tuple(slice(None, None, step) for step in (*strides, *dilations))]
-    return np.asarray(combine.reduce(taps, tuple(range(x.ndim, taps.ndim)), initial=start.item()))

@@ -210,13 +210,20 @@ def batch_to_space(call: Call) -> Tensor:
 
 @translates("DILATE", inputs=3, steering=(1,))
 def dilate(call: Call) -> Tensor:
-    """Puts copies of a value between neighbouring elements."""
-    b, x = call.builder, call.raw(0)
-    for axis, factor in enumerate(call.ints(1, x.rank)):
+    x = call.raw(0)
+    return dilated(call, x, call.ints(1, x.rank), call.raw(2))
+
+
+def dilated(call: Call, x: Tensor, factors: Sequence[int], value: Tensor) -> Tensor:
+    """With copies of `value` between neighbouring elements."""
+    b = call.builder
+    for axis, factor in enumerate(factors):
         call.require(factor > 0, f"a dilation is {factor}, but must be positive")
+        if factor == 1:
+            continue
         size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
         widths = tuple((0, factor - 1 if at == axis + 1 else 0) for at in range(x.rank + 1))
-        spread = call.apply(Pad(widths), shapes.expand_dims(b, x, [axis + 1]), call.raw(2))
+        spread = call.apply(Pad(widths), shapes.expand_dims(b, x, [axis + 1]), value)
         x = shapes.reshape(b, spread, (*before, size * factor, *after))
         x = part_of(call, x, axis, 0, larger((size - 1) * factor + 1, 0))
     return x
