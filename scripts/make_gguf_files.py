@@ -10,7 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from tests.language.converting import convert
+from tests.formats.language.converting import convert
 
 MODELS = ("SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct")
 KINDS = ("Q4_0", "Q4_K_M", "Q8_0")

@@ -1,6 +1,7 @@
 """What every test shares: no telemetry, a kernel cache apart from the user's, and the zoo."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,10 @@ class Zoo:
             return get(file)
         except UnavailableError as error:
             reason = str(error)
+        return Zoo.lacks(reason)
+
+    @staticmethod
+    def lacks(reason):
         if os.environ.get("LANEWISE_ZOO_REQUIRED"):
             pytest.fail(reason, pytrace=False)
         pytest.skip(reason)
@@ -69,3 +74,12 @@ def device():
     if os.environ.get("LANEWISE_GPU_REQUIRED"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """`tiny_model(family)` is a language model's folder, and with a weight type its GGUF file."""
+    pytest.importorskip("tokenizers")
+    from tests.formats.language import tiny
+
+    return partial(tiny.model, tmp_path_factory.mktemp("language"))

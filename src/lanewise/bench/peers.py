@@ -233,7 +233,7 @@ def reads(peer: str, model_format: str) -> bool:
 def versions() -> dict[str, str]:
     """The version of each peer's package that is installed."""
     found = {}
-    for package, _ in PEERS.values():
+    for package in (*(package for package, _ in PEERS.values()), "llama-cpp-python"):
         try:
             found[package] = metadata.version(package)
         except metadata.PackageNotFoundError:

@@ -117,10 +117,12 @@ class LanguageModel:
         with self._turns.lock:
             return self._context.extend(self._checked(token_ids, len(self._context.tokens)))
 
-    def reset(self) -> None:
-        """Empties the context."""
+    def reset(self, keep: int = 0) -> None:
+        """Empties the context, but for its first `keep` tokens."""
         with self._turns.lock:
-            self._context.tokens.clear()
+            if checked_count("keep", keep) > (held := len(self._context.tokens)):
+                raise ArgumentError(f"keep is {keep}, but the context has only {held} tokens")
+            del self._context.tokens[keep:]
 
     def encode(
         self, text_or_messages: str | Messages, *, variables: Mapping[str, Any] | None = None

@@ -11,7 +11,6 @@ from lanewise.base.progress import progress
 from lanewise.base.settings import cache_limit, is_dumping
 from lanewise.formats.language.checkpoint import Architecture, Checkpoint
 from lanewise.graph import DType
-from lanewise.graph.tensor import F16, F32
 from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
@@ -36,15 +35,10 @@ class Programs:
 
 
 def programs_of(model: Checkpoint, machine: Machine, *, cache: bool) -> Programs:
-    # Beside the error of quantised weights, that of a float16 cache does not show.
-    cache_type = F16 if model.is_quantized else F32
-
     def build(layers: range | None) -> Executable:
         from lanewise.formats.language import decoder  # A warm load needs no operators.
 
-        graph = (
-            decoder.layers_graph(model, layers, cache_type) if layers else decoder.ends_graph(model)
-        )
+        graph = decoder.layers_graph(model, layers) if layers else decoder.ends_graph(model)
         return compile(graph, machine)
 
     plans = _plans(model) if cache and not is_dumping() else None
@@ -56,7 +50,7 @@ def programs_of(model: Checkpoint, machine: Machine, *, cache: bool) -> Programs
             advance()
     layers = tuple((part, x) for part, x in zip(parts, executables, strict=True) if part)
     sizes = model.width, model.token_count
-    return Programs(executables[0], layers, model.architecture, *sizes, cache_type)
+    return Programs(executables[0], layers, model.architecture, *sizes, model.cache_type)
 
 
 def _runs_of_layers(model: Checkpoint) -> list[range]:

@@ -14,6 +14,7 @@ from lanewise.api.settings import checked_settings
 from lanewise.base import settings
 from lanewise.bench import operator_cases as cases
 from lanewise.bench import peers, zoo
+from lanewise.bench.language_race import LANGUAGE_PEERS, is_decoder, race_language_model
 from lanewise.bench.model_race import race_model, race_zoo_model
 from lanewise.bench.operator_race import OPERATOR_PEERS, race_operator
 from lanewise.bench.race import OURS, Conditions, Race
@@ -21,8 +22,14 @@ from lanewise.bench.start_race import USUAL_MODELS, race_zoo_start
 from lanewise.cli.files import check_output, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing, parse_shape
-from lanewise.cli.options import AsJson, Shapes, Target, TimingInputs
-from lanewise.cli.results.races import races_json, show_conditions, show_race, show_races
+from lanewise.cli.options import AsJson, Shapes, Target, TimingInputs, Weights
+from lanewise.cli.results.races import (
+    races_json,
+    show_conditions,
+    show_race,
+    show_races,
+    show_token_rates,
+)
 from lanewise.cli.terminal import json_text, progress, remark, show_json
 from lanewise.lang.host import find_target
 
@@ -44,7 +51,7 @@ def command(
         str, Option("--filter", metavar="REGEX", help="Only the cases whose GROUP/NAME matches.")
     ] = "",
     against: Annotated[
-        str | None, Option(metavar="PEERS", help="Such as litert,onnxruntime,openvino; or none.")
+        str | None, Option(metavar="PEERS", help="Such as litert,onnxruntime,llama.cpp; or none.")
     ] = None,
     threads: Annotated[int, Option(min=1, help="Threads for every contender.")] = 1,
     power_mode: Annotated[str | None, Option(help="Where lanewise's threads run.")] = None,
@@ -69,6 +76,11 @@ def command(
     trans: Annotated[bool, Option("--trans", help="gemv's matrix is K×M.")] = False,
     bias: Annotated[bool, Option("--bias", help="gemv adds a bias.")] = False,
     relu: Annotated[bool, Option("--relu", help="gemv ends in ReLU.")] = False,
+    tokens: Annotated[
+        list[int] | None,
+        Option(min=1, help="A language model's length of prompt. [default: 128 and 1024]"),
+    ] = None,
+    weights: Weights = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Also write the JSON to this file.")
     ] = None,
@@ -91,6 +103,10 @@ def command(
     mode = int(power_mode) if power_mode and power_mode.isdecimal() else power_mode
     chosen = checked_settings(threads, mode, target)
     target = find_target(chosen.get("target") or settings.current().target).name
+    is_language = bool(model) and is_decoder(str(model))
+    if (tokens or weights) and not is_language:
+        raise lw.ArgumentError("--tokens and --weights are for language models")
+    of_operators = OPERATOR_PEERS if not model and suite in (None, Suite.OPERATORS) else ()
     conditions = Conditions(
         threads,
         target,
@@ -98,9 +114,12 @@ def command(
         warmup,
         repeats,
         check,
-        _peers(against, of_operators=not model and suite in (None, Suite.OPERATORS)),
+        _peers(against, LANGUAGE_PEERS if is_language else (*peers.PEERS, *of_operators)),
     )
-    if model:
+    if is_language:
+        sources = [str(model), *(inputs or ())]
+        races = race_language_model(sources, tokens or (128, 1024), weights, conditions)
+    elif model:
         races = [_race_file(model, inputs or [], shapes or [], conditions)]
     elif operator:
         shape = parse_shape(shapes[-1]) if shapes else None
@@ -123,7 +142,10 @@ def command(
         show_json(races_json(races, conditions))
     else:
         show_conditions(conditions)
-        show_races(races) if suite else show_race(races[0])
+        if is_language:
+            show_token_rates(races, conditions)
+        else:
+            show_races(races) if suite else show_race(races[0])
     if output:
         with writing(output) as stream:
             stream.write(json_text(races_json(races, conditions)).encode())
@@ -131,11 +153,10 @@ def command(
         raise lw.Error(f"lanewise failed or was wrong on {', '.join(failed)}")
 
 
-def _peers(text: str | None, of_operators: bool) -> tuple[str, ...] | None:
+def _peers(text: str | None, known: Sequence[str]) -> tuple[str, ...] | None:
     if text is None:
         return None
     names = tuple(name for name in re.split(r"[,\s]+", text.lower()) if name not in ("", "none"))
-    known = [*peers.PEERS, *(OPERATOR_PEERS if of_operators else ())]
     if unknown := [name for name in names if name not in known]:
         raise lw.ArgumentError(f"--against names {unknown[0]!r}, but knows {', '.join(known)}")
     return names

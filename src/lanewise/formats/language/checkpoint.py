@@ -8,6 +8,8 @@ from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError
 from lanewise.formats.language.rotary import Rotary
 from lanewise.formats.language.vocabulary import Vocabulary
 from lanewise.formats.language.weights import FLOAT_TYPES, Stored, block_of, bytes_of
+from lanewise.graph import DType
+from lanewise.graph.tensor import F16, F32
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 #: Llama 3's rope scaling in a GGUF file: what divides each frequency.
@@ -82,6 +84,11 @@ class Checkpoint:
     @property
     def is_quantized(self) -> bool:
         return any(self.type_of(name) not in FLOAT_TYPES for name in self.tensors)
+
+    @property
+    def cache_type(self) -> DType:
+        """Beside the error of quantised weights, that of float16 keys and values does not show."""
+        return F16 if self.is_quantized else F32
 
     def quantizing(self, weights: str | None) -> "Checkpoint":
         if weights and self.is_quantized:

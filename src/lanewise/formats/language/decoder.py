@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.formats.language.checkpoint import EMBEDDING, OUTPUT, SLOWING, Checkpoint
 from lanewise.formats.language.rotary import Rotary
 from lanewise.formats.language.weights import FLOAT_TYPES, encoding_of
-from lanewise.graph import Builder, DType, Graph, NDArray, State, Tensor, constant
+from lanewise.graph import Builder, Graph, NDArray, State, Tensor, constant
 from lanewise.graph.dims import symbol
 from lanewise.graph.tensor import F32, I32
 from lanewise.ops.activations import gelu, gelu_tanh, silu, tanh
@@ -39,7 +39,7 @@ def ends_graph(model: Checkpoint) -> Graph:
     return d.b.finish([tokens, x], [d.embedded(tokens), d.logits(x)])
 
 
-def layers_graph(model: Checkpoint, layers: range, cache_type: DType) -> Graph:
+def layers_graph(model: Checkpoint, layers: range) -> Graph:
     """`(x, positions)` to x after these layers, or after the model's last to its last row.
 
     The states are each layer's keys and values, (1, groups, capacity, head size).
@@ -50,7 +50,7 @@ def layers_graph(model: Checkpoint, layers: range, cache_type: DType) -> Graph:
     for layer in layers:
         name, window = f"blk.{layer}.", a.windows[layer]
         q, k, v = d.heads(d.norm(x, name + "attn_norm"), name, turns(a.rotary_of(layer)))
-        keys, values = (d.cached(new, positions, cache_type) for new in (k, v))
+        keys, values = (d.cached(new, positions) for new in (k, v))
         if layer == len(a.windows) - 1:  # Only the last token's result is ever used.
             x, q, positions = (d.b.apply(Slice(0, count - 1, 1), y) for y in (x, q, positions))
         y = d.linear(d.attended(q, keys, values, positions, window), name + "attn_output")
@@ -110,9 +110,9 @@ class _Decoder:
         terms = (b.apply(multiply, *pair) for pair in zip((halves, swapped), turns, strict=True))
         return [*split(b, reshape(b, b.apply(add, *terms), qk.shape), (a.heads, a.groups), 1), v]
 
-    def cached(self, new: Tensor, positions: Tensor, dtype: DType) -> Tensor:
+    def cached(self, new: Tensor, positions: Tensor) -> Tensor:
         """A new state, with the tokens' keys or values written into it."""
-        _, groups, size = new.shape
+        (_, groups, size), dtype = new.shape, self._model.cache_type
         before = Tensor((1, groups, symbol("capacity", 1024), size), dtype)
         after = self.b.apply(WriteCache(), before, self._by_head(new), self._first(positions))
         empty = np.zeros((1, int(groups), 0, int(size)), dtype)

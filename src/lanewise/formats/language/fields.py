@@ -1,7 +1,6 @@
 """A file's settings by name, with their types and ranges checked."""
 
 import json
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 from lanewise.base.errors import ModelError
 
 Value = TypeVar("Value")
-_MOST_COUNT = 2**31 - 1
+_MOST_COUNT, _LARGEST = 2**31 - 1, 1e30
 
 
 class Fields:
@@ -53,10 +52,10 @@ class Fields:
 
     def number(self, name: str, default: float | None = None) -> float:
         """A positive one. GGUF writes 0 for one that is left out."""
-        value = self.raw(name) or default
-        is_finite = type(value) in (int, float) and 0 <= value <= sys.float_info.max  # type: ignore[operator]
-        self._require(is_finite, name, "a positive number")
-        return float(value)  # type: ignore[arg-type]
+        value: float = self.raw(name) or default  # type: ignore[assignment]
+        fits = type(value) in (int, float) and (value == 0 or 1 / _LARGEST <= value <= _LARGEST)
+        self._require(fits, name, f"a number from {1 / _LARGEST:.0e} to {_LARGEST:.0e}")
+        return float(value)
 
     def list_of(self, name: str, *kinds: type, default: list[Any] | None = None) -> list[Any]:
         values: list[Any] = self.raw(name, default)

@@ -48,8 +48,14 @@ def opened(source: str) -> Iterator[Checkpoint]:
 def _is_repository(source: str) -> bool:
     """A name like owner/model. A mistyped path to a model's file is not looked for on the hub."""
     is_name = re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", source)
-    is_file = Path(source).suffix in (".gguf", ".safetensors", ".onnx", ".tflite", ".task")
-    return bool(is_name) and not is_file and not Path(source).exists()
+    is_file = (path := Path(source)).suffix in (
+        ".gguf",
+        ".safetensors",
+        ".onnx",
+        ".tflite",
+        ".task",
+    )
+    return bool(is_name) and not is_file and not (path.exists() or path.parent.is_file())
 
 
 def _downloaded(repository: str) -> Path:

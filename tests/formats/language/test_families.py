@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from tokenizers import Tokenizer
 
 import lanewise as lw
-from tests.language import tiny
-from tests.language.converting import convert
+from tests.formats.language import tiny
+from tests.formats.language.converting import convert
 
 TOKENS = np.random.default_rng(0).integers(0, tiny.TOKENS, 300)
 #: A prompt, single tokens, and then more than a batch, which also outgrows the first cache.
@@ -35,10 +35,10 @@ def expected_logits(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_logits(made, family, tmp_path):
-    model, expected = expected_logits(made(family))
+def test_logits(tiny_model, family, tmp_path):
+    model, expected = expected_logits(tiny_model(family))
     model.save_pretrained(tmp_path, max_shard_size="100KB")  # With today's spelling of the config.
-    for source in (made(family), made(family, "F32"), tmp_path):
+    for source in (tiny_model(family), tiny_model(family, "F32"), tmp_path):
         assert_allclose(logits_of(source), expected, atol=1e-3, rtol=0)
 
 
@@ -64,9 +64,9 @@ def test_logits_with_rarer_settings(tmp_path, family, dtype, changes):
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_both_formats_tokenise_as_the_models_own_tokeniser(made, family):
-    own = Tokenizer.from_file(str(made(family) / "tokenizer.json"))
-    for source in (made(family), made(family, "F32")):
+def test_both_formats_tokenise_as_the_models_own_tokeniser(tiny_model, family):
+    own = Tokenizer.from_file(str(tiny_model(family) / "tokenizer.json"))
+    for source in (tiny_model(family), tiny_model(family, "F32")):
         lm = lw.LanguageModel(source, target="reference")
         for text in TEXTS:
             tokens = own.encode(text).ids

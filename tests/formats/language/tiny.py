@@ -8,6 +8,8 @@ from safetensors.numpy import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as steps
 
+from tests.formats.language.converting import convert
+
 WIDTH, HIDDEN, TOKENS, HEAD = 64, 96, 416, 16
 TEXT = (
     "The quick brown fox doesn't jump over 12345 lazy dogs; they'll sleep.\n\n"
@@ -41,6 +43,18 @@ FAMILIES = {
         None,
     ),
 }
+
+
+def model(root, family="llama", kind=None):
+    """A checkpoint under `root`, or with a weight type its GGUF file. Each is written once."""
+    if not (folder := root / family).exists():
+        checkpoint(folder, family)
+    if kind is None:
+        return folder
+    if not (file := root / f"{family}-{kind}.gguf").exists():
+        changes = {"llama.attention.sliding_window": 24} if family == "mistral" else {}
+        convert(folder, file, kind, pre=FAMILIES[family][1], changes=changes)
+    return file
 
 
 def checkpoint(folder, family="llama", dtype="float32", **changes):
