@@ -75,17 +75,14 @@ def test_reduce_window(
 
 
 def windows(draw):
-    """An operand, indices that may lie outside it, and how windows of it are laid out. There is
-    always a batch, since LiteRT crashes on some gathers without one."""
-    shape, batch = draw.sizes(draw.size(1, 3), 1, 4), draw.sizes(draw.size(1, 2), 1, 3)
+    """An operand, indices that may lie outside it, and how windows of it are laid out."""
+    shape, batch = draw.sizes(draw.size(1, 3), 1, 4), draw.sizes(draw.size(0, 2), 1, 3)
     axes = range(len(shape))
     dropped = tuple(axis for axis in axes if draw.flag())
     sizes = tuple(1 if axis in dropped else draw.size(1, shape[axis]) for axis in axes)
     indexed = tuple(draw.rng.permutation(len(shape))[: draw.size(1, len(shape))].tolist())
     along = draw.size(0, len(batch))
     indices = draw.rng.integers(-1, 4, (*batch[:along], len(indexed), *batch[along:]), np.int32)
-    if len(indexed) == 1 and along == len(batch) and draw.flag():
-        indices = indices[..., 0]
     kept = [size for axis, size in enumerate(sizes) if axis not in dropped]
     places = sorted(draw.rng.permutation(len(batch) + len(kept))[: len(kept)].tolist())
     moved = list(batch)
@@ -104,6 +101,14 @@ def test_gather(draw, case):
     model.subgraphs[0].tensors[-1].shape = tuple(moved)  # LiteRT takes the rank from the file.
     data = model.to_bytes()
     assert_close(ours(data, one.feeds), litert(data, one.feeds, kernels=ORDINARY))
+
+
+def test_vectors_of_one_index_need_no_axis():
+    """LiteRT reads past the indices' shape here, so it is no judge."""
+    options = {"index_vector_dim": 1, "start_index_map": (0,), "slice_sizes": (2,)}
+    operands = [given(np.float32([5, 6, 7, 8])), given(np.int32([1, 9]))]
+    one = OneOperator("STABLEHLO_GATHER", operands, ["float32"], options | {"offset_dims": (1,)})
+    assert ours(one.to_bytes(), one.feeds)[0].tolist() == [[6, 7], [7, 8]]
 
 
 @pytest.mark.parametrize("case", range(3))
