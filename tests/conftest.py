@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lanewise.base.errors import DeviceError
+from lanewise.base.errors import DeviceError, Error
 from lanewise.bench import peers, samples
 from lanewise.bench.zoo import UnavailableError, fetch
+from lanewise.formats.language.sources import opened
 from lanewise.gpu.device import default_device
 from tests.support import rng
 
@@ -49,10 +50,6 @@ class Zoo:
             return get(file)
         except UnavailableError as error:
             reason = str(error)
-        return Zoo.lacks(reason)
-
-    @staticmethod
-    def lacks(reason):
         if os.environ.get("LANEWISE_ZOO_REQUIRED"):
             pytest.fail(reason, pytrace=False)
         pytest.skip(reason)
@@ -74,6 +71,17 @@ def device():
     if os.environ.get("LANEWISE_GPU_REQUIRED"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The name of a real language model. As with the zoo, it must be at hand in CI."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        with opened(name):
+            return name
+    except Error as error:
+        (pytest.fail if os.environ.get("LANEWISE_ZOO_REQUIRED") else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,8 @@ def empty_folder(tmp_path, monkeypatch):
 def test_page(page, zoo, request):
     if page.name == "gpu.md":
         request.getfixturevalue("device")
+    if page.name == "language-models.md":
+        request.getfixturevalue("smollm2")
     bring_files("".join(x.code for x in blocks_of(page) if x.remark != "not run"), zoo)
     done = run_page(page)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -160,12 +160,7 @@ def test_programs_are_cached_in_parts_for_any_context(lm, tiny_model, tmp_path, 
 
 
 @pytest.mark.slow
-def test_smollm2_answers_a_question(zoo):
-    try:
-        lm = lw.LanguageModel("HuggingFaceTB/SmolLM2-135M-Instruct", weights="8-bit")
-    except lw.ModelError as error:
-        if "can't be downloaded" not in str(error):
-            raise
-        zoo.lacks(str(error))
+def test_smollm2_answers_a_question(smollm2):
+    lm = lw.LanguageModel(smollm2, weights="8-bit")
     answer = text_of(lm, [{"role": "user", "content": "What is the capital of France?"}])
     assert (answer, lm.finish_reason) == ("The capital of France is Paris.", "end")
