@@ -66,6 +66,7 @@ from lanewise.api.operators.splitting import split_v
 from lanewise.api.preparing import prepare
 from lanewise.api.settings import configure
 from lanewise.api.traced_model import trace
+from lanewise.api.tuning.tuner import tune
 from lanewise.base.errors import (
     ArgumentError,
     DeviceError,
@@ -193,5 +194,6 @@ __all__ = [
     "top_k",
     "trace",
     "transpose",
+    "tune",
     "where",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +20,9 @@ from lanewise.api.results import finisher
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError, ModelError, needing_memory
 from lanewise.base.forking import Turns, no_fork
-from lanewise.base.precision import Recipe
+from lanewise.base.precision import Precision, Recipe
 from lanewise.base.settings import Settings
-from lanewise.graph import NDArray, Source, TensorInfo
+from lanewise.graph import Graph, NDArray, Source, TensorInfo
 from lanewise.graph.containers import unboxed
 from lanewise.graph.source import StateValues
 from lanewise.lang.host import find_target
@@ -138,7 +138,9 @@ class Model:
         '16-bit'
         """
         precision = self.settings.precision
-        return precision if isinstance(precision, str) else "tuned"
+        if isinstance(precision, str):
+            return precision
+        return "tuned" if precision.narrows else "float32"
 
     @property
     def recipe(self) -> Recipe | None:
@@ -365,6 +367,17 @@ def with_states(model: Model, values: StateValues) -> Model:
     """Has a model that has not run yet keep its states in `values`, which others may share."""
     model._values = values
     return model
+
+
+def with_precision(model: Model, precision: Precision) -> Model:
+    return Model(model._source, replace(model.settings, precision=precision))
+
+
+def instrumented(model: Model, instrument: Callable[[Graph], Graph]) -> Model:
+    """Its plans hold functions, so they come from the parsed file and stay out of the cache."""
+    other = Model(model.source, model.settings)
+    other._engine.machine = replace(other._engine.machine, instrument=instrument)
+    return other
 
 
 def compiled_model(source: Source, chosen: Settings) -> Model:

@@ -46,6 +46,10 @@ class Recipe:
     gain: float
     target: str
 
+    @property
+    def narrows(self) -> bool:
+        return any(x.arithmetic != "float32" for _, x in self.layers)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes it as JSON, which `precision=` takes by its path."""
         try:
@@ -99,7 +103,7 @@ class Recipe:
 
     def summary(self) -> str:
         kinds = [x.arithmetic for _, x in self.layers]
-        if set(kinds) <= {"float32"}:
+        if not self.narrows:
             return f"no layer can be narrowed within {self.tolerance:g}: all stay in float32"
         counts = ", ".join(f"{kinds.count(x)} {x}" for x in ARITHMETICS if x in kinds)
         return (

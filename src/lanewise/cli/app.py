@@ -11,7 +11,17 @@ import typer
 
 from lanewise.base.errors import Error
 from lanewise.bench.machine import version
-from lanewise.cli.commands import bench, chat, check, execute, inspect, precompile, profile, run
+from lanewise.cli.commands import (
+    bench,
+    chat,
+    check,
+    execute,
+    inspect,
+    precompile,
+    profile,
+    run,
+    tune,
+)
 from lanewise.cli.files import import_source
 from lanewise.cli.terminal import remark
 
@@ -27,6 +37,7 @@ app.command("chat")(chat.command)
 app.command("inspect")(inspect.command)
 app.command("profile")(profile.command)
 app.command("bench")(bench.command)
+app.command("tune")(tune.command)
 app.command("check")(check.command)
 app.command("compile")(precompile.command)
 app.command("exec", context_settings=execute.PARSING)(execute.command)

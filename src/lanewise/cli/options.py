@@ -21,6 +21,16 @@ Precision = Annotated[
 Weights = Annotated[
     str | None, Option(metavar="8-bit|4-bit", help="Quantise a float language model as it loads.")
 ]
+ValueRange = Annotated[
+    str | None, Option("--range", metavar="LOW,HIGH", help="The values of black and white.")
+]
+Mean = Annotated[str | None, Option(metavar="R,G,B", help="Taken from 0-255 pixels.")]
+Std = Annotated[str | None, Option(metavar="R,G,B", help="Then divides them.")]
+Size = Annotated[
+    str | None, Option(metavar="WxH", help="A picture's size, if the model leaves it open.")
+]
+Bgr = Annotated[bool, Option("--bgr", help="Put blue first, as OpenCV does.")]
+Rate = Annotated[int, Option(min=1000, max=384_000, help="The model's sample rate.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 Shapes = Annotated[
     list[str] | None,

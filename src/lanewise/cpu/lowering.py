@@ -29,6 +29,14 @@ class Label:
     step: int = -1
 
 
+@dataclass(frozen=True)
+class RowItems:
+    """Says of a step that each item makes `height` whole rows of `view`: (…, rows, length)."""
+
+    view: View
+    height: Dim
+
+
 class Plan(ABC):
     """The steps of a program, as they are being written."""
 
@@ -46,6 +54,7 @@ class Plan(ABC):
         fails: str = "",
         jumps: Label | None = None,
         grain: int = 1,
+        makes: RowItems | None = None,
     ) -> None:
         """Adds a step of `items` independent pieces of work, which threads may share.
 
@@ -54,6 +63,11 @@ class Plan(ABC):
         and the program then goes on at `jumps`. Taking fewer than `grain` items at once
         repeats work.
         """
+
+    @abstractmethod
+    def append_to_maker(self, x: View, build: Callable[[RowItems], Launch], cycles: Dim) -> bool:
+        """Has the step that `makes` the rows of `x` go on with a launch of the same items, while
+        they are in that thread's cache. False if there is no such step."""
 
     @abstractmethod
     def by_size(self, size: Dim, most: int) -> Iterator[bool]:

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from lanewise.cpu.blocks import block_range
-from lanewise.cpu.lowering import CPU, Plan
+from lanewise.cpu.lowering import CPU, Plan, RowItems
 from lanewise.cpu.output import Output
-from lanewise.graph import DType, Tensor, View
+from lanewise.graph import Dim, DType, Tensor, View
 from lanewise.graph.backend import always
 from lanewise.graph.dims import ceil_div, product, typical
 from lanewise.graph.tensor import F32, I32, U32
 from lanewise.graph.views import merge_axes
-from lanewise.lang import Array, Lanes, Running, Size, Span, Vec, Work, kernel, target
+from lanewise.lang import Array, Lanes, Launch, Running, Size, Span, Vec, Work, kernel, target
 from lanewise.lang.control import loop, spans
 from lanewise.lang.conversions import convert
 from lanewise.lang.dots import BFLOAT16, INT16
@@ -114,7 +114,7 @@ def _round(blocks: _Blocks, records: Sequence[Array], rounding: Rounding) -> Non
 
 @kernel
 def round_rows(
-    work: Work, x: Array, factors: Array | None, y: Array, rounding: Rounding, height: int
+    work: Work, x: Array, factors: Array | None, y: Array, rounding: Rounding, height: Size
 ) -> None:
     """The arrays are (…, rows, length), and an item is `height` rows."""
     *outer, count, length = x.shape
@@ -133,18 +133,25 @@ def round_rows(
 def run_rounding(
     plan: Plan, x: View, y: View, rounding: Rounding, factors: View | None = None
 ) -> None:
-    views = [
-        plan.dense(x, rows_only=True),
-        y,
-        *([factors.broadcast_to(x.shape)] if factors else []),
-    ]
-    x, y, *given = views if plan.works_by_rows else merge_axes(views, keep=1)
+    """Within the step that makes `x`, if that makes whole rows."""
+
+    def launch(x: View, y: View | None, factors: View | None, height: Dim) -> Launch:
+        factors = factors and factors.broadcast_to(x.shape)
+        return round_rows(x=x, factors=factors, y=y, rounding=rounding, height=height)
+
+    def appended(rows: RowItems) -> Launch:
+        shaped = y.reshape((*rows.view.shape[:-1], y.shape[-1]))
+        return launch(rows.view, shaped, factors, rows.height)
+
+    x, cycles = plan.dense(x, rows_only=True), 4 * x.size // plan.target.lanes
+    is_plain = y.is_dense and not plan.works_by_rows and (not factors or factors.rank == 1)
+    if is_plain and plan.append_to_maker(x, appended, cycles):
+        return
+    if not plan.works_by_rows and not (factors and factors.rank > 1):
+        x, y = merge_axes([x, y], keep=1)
     height = _TOGETHER * ceil_div(_ITEM // _TOGETHER, max(typical(x.shape[-1]), 1))
-    launch = round_rows(
-        x=x, factors=given[0] if given else None, y=y, rounding=rounding, height=height
-    )
     items = product(x.shape[:-2]) * ceil_div(x.shape[-2], height)
-    plan.run(launch, items=items, cycles=4 * x.size // plan.target.lanes)
+    plan.run(launch(x, y, factors, height), items=items, cycles=cycles)
 
 
 def _row_windows(op: RoundRows, *inputs: Tensor) -> Sequence[Window | None] | None:

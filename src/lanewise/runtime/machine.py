@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lanewise.base.forking import no_fork
@@ -9,6 +10,7 @@ from lanewise.base.limits import Limits
 from lanewise.base.precision import Precision
 from lanewise.base.settings import Settings
 from lanewise.base.system import usable_cores
+from lanewise.graph import Graph
 from lanewise.lang import Target
 from lanewise.lang.host import find_target
 from lanewise.llvm.selfcheck import verified
@@ -23,6 +25,8 @@ class Machine:
     cores: tuple[int, ...] = ()
     limits: Limits = field(default_factory=Limits)
     precision: Precision = "float32"
+    #: What tuning does to the layers of each graph, in place of narrowing them.
+    instrument: Callable[[Graph], Graph] | None = None
 
     @staticmethod
     @no_fork()

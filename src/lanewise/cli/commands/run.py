@@ -18,7 +18,19 @@ from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.feeds import Feeds
 from lanewise.cli.inputs.labels import read_labels
 from lanewise.cli.inputs.preparation import Preparation, normalization_from, size_from
-from lanewise.cli.options import AsJson, ModelPath, Precision, Target, Threads
+from lanewise.cli.options import (
+    AsJson,
+    Bgr,
+    Mean,
+    ModelPath,
+    Precision,
+    Rate,
+    Size,
+    Std,
+    Target,
+    Threads,
+    ValueRange,
+)
 from lanewise.cli.results.drawing import drawn
 from lanewise.cli.results.findings import Reading, show_findings
 from lanewise.cli.results.interpretation import interpret
@@ -46,16 +58,12 @@ def command(
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .npz, .png or .jsonl file to write.")
     ] = None,
-    value_range: Annotated[
-        str | None, Option("--range", metavar="LOW,HIGH", help="The values of black and white.")
-    ] = None,
-    mean: Annotated[str | None, Option(metavar="R,G,B", help="Taken from 0-255 pixels.")] = None,
-    std: Annotated[str | None, Option(metavar="R,G,B", help="Then divides them.")] = None,
-    size: Annotated[
-        str | None, Option(metavar="WxH", help="A picture's size, if the model leaves it open.")
-    ] = None,
-    bgr: Annotated[bool, Option("--bgr", help="Put blue first, as OpenCV does.")] = False,
-    rate: Annotated[int, Option(min=1000, max=384_000, help="The model's sample rate.")] = 16_000,
+    value_range: ValueRange = None,
+    mean: Mean = None,
+    std: Std = None,
+    size: Size = None,
+    bgr: Bgr = False,
+    rate: Rate = 16_000,
     dask: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run a folder on this Dask scheduler.")
     ] = None,

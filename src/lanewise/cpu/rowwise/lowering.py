@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from lanewise.cpu.elementwise.maps import run_map
-from lanewise.cpu.lowering import CPU, Plan
+from lanewise.cpu.lowering import CPU, Plan, RowItems
 from lanewise.cpu.output import Output
 from lanewise.cpu.rowwise.normalization import l2_norm_rows, layer_norm_rows, rms_norm_rows
 from lanewise.cpu.rowwise.rows import UNROLL, Layout, Rows
@@ -81,7 +81,8 @@ def run_rows(
             spare = View.fresh((length, rows.together), F32, per_thread=True).transpose((1, 0))
         rows = replace(rows, spare=spare)
     items = product(outer) * ceil_div(count, rows.block)
-    plan.run(launch(rows=rows), items=items, cycles=x.size * 8 // plan.target.lanes)
+    makes = RowItems(rows.y.array, rows.block) if rows.layout is Layout.ALONG else None
+    plan.run(launch(rows=rows), items=items, cycles=x.size * 8 // plan.target.lanes, makes=makes)
 
 
 def rows_together(length: Dim, target: Target) -> int:

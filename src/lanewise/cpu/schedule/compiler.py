@@ -29,7 +29,8 @@ def compile(graph: Graph, machine: Machine) -> Executable:
 
 def optimised(graph: Graph, machine: Machine) -> Graph:
     offered = partial(options, target=machine.target)
-    return optimise(graph, CPU, partial(narrow, precision=machine.precision, options=offered))
+    narrowing = partial(narrow, precision=machine.precision, options=offered)
+    return optimise(graph, CPU, machine.instrument or narrowing)
 
 
 def is_all_native(graph: Graph, machine: Machine) -> bool:

@@ -10,14 +10,14 @@ from lanewise.base.trees import leaves
 from lanewise.cpu.costs import Cpu
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.families import CPU
-from lanewise.cpu.lowering import Label, Made, Plan
+from lanewise.cpu.lowering import Label, Made, Plan, RowItems
 from lanewise.cpu.output import Output
 from lanewise.cpu.schedule.chains import Chain, find_chains
 from lanewise.cpu.schedule.steps import Step
 from lanewise.graph import Checks, Dim, Graph, Node, Tensor, View
 from lanewise.graph.destination import places_for
 from lanewise.graph.dims import is_fixed, larger, smaller
-from lanewise.lang import Array, Launch, Size, Target, Work, as_scalar, convert, kernel
+from lanewise.lang import Array, Callee, Launch, Size, Target, Work, as_scalar, convert, kernel
 from lanewise.runtime.steps import StepInfo
 
 
@@ -37,10 +37,29 @@ class Planner(Plan):
         fails: str = "",
         jumps: Label | None = None,
         grain: int = 1,
+        makes: RowItems | None = None,
     ) -> None:
-        self.steps.append(Step(launch, items, cycles, fails, jumps, self._describe(launch), grain))
+        info = self._describe(launch)
+        self.steps.append(Step(launch, items, cycles, fails, jumps, info, grain, makes))
         if jumps:
             self._shared = {}
+
+    def append_to_maker(self, x: View, build: Callable[[RowItems], Launch], cycles: Dim) -> bool:
+        at = self._shared.get((RowItems, x.buffer))
+        if not isinstance(at, int) or not (rows := (step := self.steps[at]).makes):
+            return False
+        if rows.view.shape[-1] != x.shape[-1] or not x.is_dense or rows.view.size != x.size:
+            return False
+        if not rows.view.is_dense or rows.view.offset != x.offset:
+            return False
+        launch = build(rows)
+        own = self._describe(launch)
+        info = replace(
+            step.info, name=f"{step.info.name}+{own.name}", bytes=step.info.bytes + own.bytes
+        )
+        both = in_turn(first=step.launch, second=launch)
+        self.steps[at] = replace(step, launch=both, cycles=step.cycles + cycles, info=info)
+        return True
 
     def by_size(self, size: Dim, most: int) -> Iterator[bool]:
         is_small = smaller(larger(most + 1 - size, 0), 1)
@@ -52,7 +71,7 @@ class Planner(Plan):
             yield answer
             self._shared = shared
             self.steps[first:] = [
-                replace(step, items=step.items * times, cycles=step.cycles * times)
+                replace(step, items=step.items * times, cycles=step.cycles * times, makes=None)
                 for step in self.steps[first:]
             ]
 
@@ -115,6 +134,8 @@ class Planner(Plan):
                 node.op, self, *operands, out=outputs[0] if len(outputs) == 1 else outputs
             )
             self._credit(node, first)
+            if self.steps[first:] and (rows := self.steps[-1].makes):
+                self._shared[RowItems, rows.view.buffer] = len(self.steps) - 1
         return results
 
     def _lower_chain(self, found: Chain, view_of: Callable[[Tensor], View], out: View) -> None:
@@ -154,6 +175,12 @@ class Planner(Plan):
         if len(self.steps) > first and all(step.info.flops == 0 for step in self.steps[first:]):
             info = replace(self.steps[-1].info, flops=node.op.flops(node.inputs, node.outputs))
             self.steps[-1] = replace(self.steps[-1], info=info)
+
+
+@kernel
+def in_turn(work: Work, first: Callee, second: Callee) -> None:
+    first(work.start, work.stop)
+    second(work.start, work.stop)
 
 
 @kernel

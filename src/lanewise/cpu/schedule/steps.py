@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lanewise.cpu.lowering import Label
+from lanewise.cpu.lowering import Label, RowItems
 from lanewise.graph import Dim
 from lanewise.lang import Launch
 from lanewise.runtime.steps import StepInfo
@@ -18,3 +18,4 @@ class Step:
     info: StepInfo
     #: A share of fewer items than this wastes much of its time on starting.
     grain: int = 1
+    makes: RowItems | None = None

@@ -8,7 +8,7 @@ from lanewise.cpu.blocks import Passes
 from lanewise.cpu.costs import PIPES, Cpu
 from lanewise.cpu.elementwise.lowering import lower_movement
 from lanewise.cpu.elementwise.maps import copy
-from lanewise.cpu.lowering import Plan
+from lanewise.cpu.lowering import Plan, RowItems
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.kernel import convolve
 from lanewise.cpu.product.direct.tiles import SPLITS, Product, register_tile
@@ -39,7 +39,9 @@ class Direct:
         if not plan.works_by_rows and _has_slow_edges(x, layer.weights, layer.out, windows[-1]):
             x, windows = _padded_across(plan, x, windows)
         launch, items, cycles = product_step(plan, replace(layer, x=x, windows=windows))
-        plan.run(launch, items=items, cycles=cycles)
+        given = dict(launch.arguments)
+        makes = None if given["passes"].are_items else RowItems(layer.out.array, given["tile"].rows)
+        plan.run(launch, items=items, cycles=cycles, makes=makes)
 
 
 def direct(layer: Layer, target: Cpu) -> Direct | None:

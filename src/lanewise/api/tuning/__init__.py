@@ -1,0 +1,1 @@
+"""Chooses each layer's arithmetic from a few samples: mixed-precision tuning."""

@@ -1,0 +1,149 @@
+"""Measures what each arithmetic of each layer saves in time, and adds to the model's error."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from lanewise.api.model import Model, instrumented
+from lanewise.api.tuning.errors import error_of, squared_distance
+from lanewise.api.tuning.outliers import can_smooth, fourth_powers, smoothings
+from lanewise.api.tuning.probes import FLOAT32, Call, Layer, Switchboard, Watch
+from lanewise.base.precision import Allowance
+from lanewise.base.progress import progress
+from lanewise.graph import NDArray
+from lanewise.runtime.machine import Machine
+
+Sample: TypeAlias = Mapping[str, Any]
+Allowances: TypeAlias = Mapping[str, Allowance]
+
+#: Each layer is tried alone on this many samples.
+_TRIED_SAMPLES = 3
+#: An error that says only that the result is lost.
+_HOPELESS = 1e3
+
+
+@dataclass(frozen=True)
+class Way:
+    allowed: Allowance
+    cycles: float
+    #: What it adds to the square of the model's error. Rounding errors are independent.
+    variance: float
+
+
+@dataclass
+class _Findings:
+    layers: dict[Layer, None] = field(default_factory=dict)
+    cycles: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    powers: dict[Layer, NDArray] = field(default_factory=dict)
+    #: The squared error of its own results, for each way of computing them.
+    own_errors: dict[Allowance, float] = field(default_factory=lambda: defaultdict(float))
+    #: That of the model, when it alone takes its quickest way.
+    model_error: float = 0
+
+    def candidates(self) -> list[Allowance]:
+        layer = next(iter(self.layers))
+        *finer, quickest = (Allowance(x.arithmetic) for x in layer.options[1:])
+        if layer in self.powers and quickest.arithmetic.endswith("int8"):
+            return [*finer, *smoothings(layer.node, quickest.arithmetic, self.powers[layer])]
+        return [*finer, quickest]
+
+    def best(self) -> list[Allowance]:
+        """One for each arithmetic, the quickest last."""
+        by_error = sorted(self.own_errors, key=self.own_errors.__getitem__)
+        chosen = {x.arithmetic: x for x in reversed(by_error)}
+        return sorted(chosen.values(), key=lambda x: -self.cycles[x.arithmetic])
+
+    def ways(self) -> list[Way]:
+        """The layers after it are taken to magnify every error of its results alike."""
+        best = self.best()
+        gain = self.model_error / (self.own_errors[best[-1]] or 1)
+        ways = [(FLOAT32, 0.0), *((x, gain * self.own_errors[x]) for x in best)]
+        return [Way(x, self.cycles[x.arithmetic], variance) for x, variance in ways]
+
+
+class Survey:
+    def __init__(self, model: Model) -> None:
+        self._board = Switchboard(Machine.of(model.settings))
+        self._model = instrumented(model, self._board.with_probes)
+        self._found: dict[str, _Findings] = defaultdict(_Findings)
+
+    def run(
+        self,
+        sample: Sample,
+        allowed: Allowances | None = None,
+        watch: Watch | None = None,
+        known: Sequence[NDArray] = (),
+    ) -> dict[str, Any]:
+        self._board.allowed, self._board.watch, self._board.known = allowed or {}, watch, [*known]
+        self._model.reset()
+        return self._model.run(sample)
+
+    def ways(self, samples: Sequence[Sample]) -> dict[str, list[Way]]:
+        """For each layer that the samples reach: float32, and then ever quicker ways."""
+        users: list[set[str]] = []
+        with progress("looking for outliers", len(samples)) as advance:
+            for sample in samples:
+                users.append(set())
+                self.run(sample, watch=lambda call: users[-1].add(self._note(call)))
+                advance()
+        trials = _trials(users)
+        with progress("rounding each layer", len(trials)) as advance:
+            for at, names in trials.items():
+                self._compare(samples[at], names)
+                advance()
+        for found in self._found.values():
+            for layer in found.layers:
+                layer.forget_all_but([FLOAT32, *found.best()])
+        times = Counter(name for names in trials.values() for name in names)
+        with progress("following its error", times.total()) as advance:
+            for at, names in trials.items():
+                for name, error in self._follow(samples[at], names, advance).items():
+                    self._found[name].model_error += min(error, _HOPELESS) ** 2 / times[name]
+        return {name: found.ways() for name, found in self._found.items()}
+
+    def _note(self, call: Call) -> str:
+        layer, found = call.layer, self._found[call.layer.name]
+        found.layers[layer] = None
+        for arithmetic, cycles in call.cycles().items():
+            found.cycles[arithmetic] += cycles
+        if can_smooth(layer.node):
+            found.powers[layer] = found.powers.get(layer, 0) + fourth_powers(call.operands[0])
+        return layer.name
+
+    def _compare(self, sample: Sample, names: set[str]) -> None:
+        def compare(call: Call) -> None:
+            found = self._found[call.layer.name]
+            if call.layer.name in names:
+                for x in list(found.own_errors) or found.candidates():
+                    found.own_errors[x] += squared_distance(call.result_with(x), call.result)
+
+        self.run(sample, watch=compare)
+
+    def _follow(
+        self, sample: Sample, names: set[str], advance: Callable[[], None]
+    ) -> dict[str, float]:
+        """The model's error when each of these layers alone takes its quickest way."""
+        results: list[NDArray] = []
+        firsts: dict[str, int] = {}
+
+        def keep(call: Call) -> None:
+            firsts.setdefault(call.layer.name, len(results))
+            results.append(call.result)
+
+        truth, errors = self.run(sample, watch=keep), {}
+        for name in names & firsts.keys():
+            allowed = {name: self._found[name].best()[-1]}
+            errors[name] = error_of(self.run(sample, allowed, known=results[: firsts[name]]), truth)
+            advance()
+        return errors
+
+
+def _trials(users: Sequence[set[str]]) -> dict[int, set[str]]:
+    """By sample, the layers to try on it. Branches may keep some from the first samples."""
+    times, trials = Counter[str](), {}
+    for at, names in enumerate(users):
+        if wanted := {name for name in names if times[name] < _TRIED_SAMPLES}:
+            trials[at] = wanted
+            times.update(wanted)
+    return trials
