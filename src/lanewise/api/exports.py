@@ -5,6 +5,7 @@ from lanewise.api.custom_ops import custom_op
 from lanewise.api.devices import DeviceArray, to_device
 from lanewise.api.jitting import jit
 from lanewise.api.language.model import LanguageModel
+from lanewise.api.libraries import export
 from lanewise.api.loading import load
 from lanewise.api.maps import public_function as _public
 from lanewise.api.model import Model
@@ -139,6 +140,7 @@ __all__ = [
     "elu",
     "erf",
     "exp",
+    "export",
     "floor",
     "gather",
     "gelu",

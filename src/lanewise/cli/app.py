@@ -16,6 +16,7 @@ from lanewise.cli.commands import (
     chat,
     check,
     execute,
+    export,
     inspect,
     precompile,
     profile,
@@ -41,6 +42,7 @@ app.command("tune")(tune.command)
 app.command("check")(check.command)
 app.command("compile")(precompile.command)
 app.command("exec", context_settings=execute.PARSING)(execute.command)
+app.command("export")(export.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -30,7 +30,7 @@ def available_targets() -> tuple[str, ...]:
     return tuple(
         name
         for name, family in FAMILIES.items()
-        if _triple().startswith(family.architectures) and _features() >= set(family.required)
+        if process_triple().startswith(family.architectures) and _features() >= set(family.required)
     )
 
 
@@ -51,14 +51,18 @@ def find_target(name: str | None = None) -> Target:
     if real != name or base not in available[:-1]:
         cause = "needs instructions that this CPU lacks" if base in FAMILIES else "is unknown"
         raise ArgumentError(f"target {name!r} {cause}: use one of {', '.join(available)}")
-    target, sizes = target_for(name, _triple(), _features()), cache_sizes()
+    return with_own_caches(target_for(name, process_triple(), _features()))
+
+
+def with_own_caches(target: Target) -> Target:
+    sizes = cache_sizes()
     return replace(
         target, l1_bytes=sizes.get(1, target.l1_bytes), l2_bytes=sizes.get(2, target.l2_bytes)
     )
 
 
 @cache
-def _triple() -> str:
+def process_triple() -> str:
     import llvmlite.binding as llvm
 
     return str(llvm.get_process_triple())
@@ -66,7 +70,7 @@ def _triple() -> str:
 
 @cache
 def _features() -> frozenset[str]:
-    if _triple().startswith(ARM):
+    if process_triple().startswith(ARM):
         # Only Linux is asked for bfloat16: Apple's cores have it, but no quicker than float32.
         has_bfloat16 = sys.platform == "linux" and _hardware_has(_AT_HWCAP2, _HWCAP2_BF16)
         found = {"neon": True, "dotprod": _has_dot_products(), "bf16": has_bfloat16}

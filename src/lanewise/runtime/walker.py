@@ -2,10 +2,11 @@
 
 from lanewise.graph.tensor import I32
 from lanewise.lang import IndexVar, Size, Status
-from lanewise.lang.control import either, forever, when
+from lanewise.lang.control import either, finish, forever, when
 from lanewise.lang.index import both, choose, same
 from lanewise.lang.launch import KERNELS_BASE
 from lanewise.lang.system import Record, Words, call, clock, words
+from lanewise.runtime.host import HOST
 from lanewise.runtime.pool import POOL, run_shared, start_workers
 from lanewise.runtime.program import STEP, WORKSPACE
 
@@ -66,6 +67,11 @@ def walk(workspace: Record, host: Record, ticks: Size) -> Size:
         number.value = choose(same(status, Status.JUMP.value), step["jump"], number.value + 1)
     enter()
     return outcome.value
+
+
+def walker(workspace: Size, host: Size) -> None:
+    """`walk` as a function of its own, for a host that is written in C."""
+    finish(walk(Record(workspace, WORKSPACE), Record(host, HOST), 0))
 
 
 def _run(step: Record, workspace: Record) -> Size:
