@@ -40,6 +40,8 @@ class Costs:
     block_scale: float = 12
     #: Scaling one vector of a block's sums, for each lane of its trailer.
     scaled_sum: float = 1
+    #: Attention's work on a vector of scores, besides its products.
+    softmax: float = 10
     #: Any step, however little it does.
     step: float = 100
 

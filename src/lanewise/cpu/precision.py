@@ -1,5 +1,6 @@
 """The arithmetics that the CPU offers for a float layer."""
 
+from lanewise.cpu.attention.lowering import attention_options
 from lanewise.cpu.costs import Cpu
 from lanewise.cpu.product.narrow import product_options
 from lanewise.graph import Node
@@ -9,6 +10,5 @@ from lanewise.passes.narrowing import Option
 
 
 def options(node: Node, target: Target) -> list[Option]:
-    if isinstance(node.op, Attention):
-        return []
-    return product_options(node, Cpu.of(target))
+    offer = attention_options if isinstance(node.op, Attention) else product_options
+    return offer(node, Cpu.of(target))

@@ -25,8 +25,8 @@ from lanewise.lang.launch import unravel
 from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.lang.reductions import Combine, across_each, pairwise
 from lanewise.lang.shuffles import lane, registers_of
-from lanewise.lang.vec import fma, maximum, select, sqrt
-from lanewise.ops.rounded import INT16_LENGTH, LEAST_STEP, Rounding, RoundRows
+from lanewise.lang.vec import fma, maximum, sqrt
+from lanewise.ops.rounded import INT16_LENGTH, Rounding, RoundRows, reciprocal_of
 from lanewise.ops.windows import Window
 
 #: Rows that share the latency of reducing across lanes, and of a division.
@@ -61,23 +61,19 @@ class _Blocks:
         return across_each(combine, [x.value for x in running]).bits_as(F32)
 
 
-def _reciprocal(step: Vec) -> Vec:
-    return select(step >= LEAST_STEP, 1 / step, 0)
-
-
 def _fit_range(blocks: _Blocks, lowest: int) -> tuple[Vec, Vec]:
     """The step and zero point with which 256 integers from `lowest` on just cover each block."""
     # As integers, the floats of one sign are in the order of their size, and NaN is the largest.
     high = blocks.reduce(maximum, 0, I32, lambda _, x: x.bits_as(I32))
     low = blocks.reduce(maximum, _SIGN, U32, lambda _, x: x.bits_as(U32))
     step = high * (1 / 255) - low * (1 / 255)
-    return step, nearest_int32(-low * _reciprocal(step)) + lowest
+    return step, nearest_int32(-low * reciprocal_of(step)) + lowest
 
 
 def _fit_length(blocks: _Blocks) -> Vec:
     """The step at which each block has the length of int16's largest number."""
     peak = blocks.reduce(maximum, 0, I32, lambda _, x: abs(x).bits_as(I32))
-    share = _reciprocal(peak)  # Without this, squares could overflow or vanish.
+    share = reciprocal_of(peak)  # Without this, squares could overflow or vanish.
 
     def square(row: int, x: Vec) -> Vec:
         part = x * lane(share, row)
@@ -94,7 +90,7 @@ def _round(blocks: _Blocks, records: Sequence[Array], rounding: Rounding) -> Non
     elif dot != BFLOAT16:
         step, zero = _fit_range(blocks, np.iinfo(dot.inputs).min)
         trailer = [fma(step, 0, step), zero]
-    factor = _reciprocal(trailer[0]) if trailer else None
+    factor = reciprocal_of(trailer[0]) if trailer else None
 
     def rounded(row: int, x: Vec) -> Vec:
         if factor is None:

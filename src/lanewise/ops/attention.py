@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import BOOL, F64
+from lanewise.lang.dots import FLOAT32, Dot
 from lanewise.ops.softmax import Softmax
 
 
@@ -42,6 +43,12 @@ class Attention(Op):
     #: If these are given, each bool mask just puts its number in the place of scores.
     fills: tuple[float, ...] = ()
     zeros: Zeros = Zeros.NEVER
+    #: A kernel may round the factors of both products for this. The softmax stays in float32.
+    dot: Dot = FLOAT32
+
+    @property
+    def name(self) -> str:
+        return "attention" if self.dot == FLOAT32 else f"{self.dot.name}_attention"
 
     def infer(self, check: Checks, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
         shapes = f"{q.shape}, {k.shape} and {v.shape}"

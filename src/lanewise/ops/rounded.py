@@ -21,7 +21,7 @@ import numpy as np
 from lanewise.graph import Checks, Dim, DType, NDArray, Op, Tensor
 from lanewise.graph.dims import ceil_div, round_up
 from lanewise.graph.tensor import F32, F64, I16, I32, U16, U32
-from lanewise.lang import Vec
+from lanewise.lang import Vec, select
 from lanewise.lang.dots import BFLOAT16, INT16, MOST_PAIR_WEIGHT, Dot
 from lanewise.lang.isa import isa
 from lanewise.ops.convolution import Conv
@@ -110,6 +110,10 @@ class Rounding:
 
 def _reciprocal(scale: NDArray) -> NDArray:
     return np.divide(1, scale, out=np.zeros_like(scale), where=scale >= LEAST_STEP)
+
+
+def reciprocal_of(step: Vec) -> Vec:
+    return select(step >= LEAST_STEP, 1 / step, 0)
 
 
 def _records(values: NDArray, scale: NDArray | None = None, last: NDArray | None = None) -> NDArray:

@@ -17,7 +17,7 @@ from lanewise.ops.casts import Widened
 from lanewise.ops.convolution import Conv
 from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.movement import Reshape, Transpose
+from lanewise.ops.movement import Reshape, Slice, Transpose
 from lanewise.ops.rounded import Rounded, Rounding, RoundRows, ToBfloat16
 from lanewise.ops.shapes import move_axis, reshape
 from lanewise.ops.windows import Window
@@ -69,22 +69,30 @@ def narrow(graph: Graph, precision: Precision, options: Options) -> Graph:
 
 @rewriting
 def expose_layers(b: Rewriter, node: Node) -> Tensor | None:
-    """Widens float16 weights, and gives an embedding of patches each row of a patch as one pixel,
-    since a few channels are not worth rounding."""
-    op, x = node.op, node.inputs[0] if node.inputs else None
-    if isinstance(op, Widened) and x and x.data is not None:
-        return constant(x.data, F32)
-    if not isinstance(op, Conv) or op.groups > 1 or not x or node.inputs[1].data is None:
+    """Puts layers in the form that can be narrowed: with float32 weights and a known depth."""
+    op = node.op
+    if isinstance(op, Widened) and node.inputs[0].data is not None:
+        return constant(node.inputs[0].data, F32)
+    if not isinstance(op, Conv | MatMul) or node.inputs[1].data is None:
         return None
-    *others, last = op.windows
-    is_patches = last.size > 1 and last == Window(last.size, last.size)
-    if not is_patches or x.shape[-2] % last.size != 0:
-        return None
-    x, filters = (
-        reshape(b, y, (*y.shape[:-2], y.shape[-2] // last.size, y.shape[-1] * last.size))
-        for y in node.inputs[:2]
-    )
-    return b.apply(Conv((*others, Window(1))), x, filters, *node.inputs[2:])
+    x, weights, *bias = node.inputs
+    if not is_fixed(x.shape[-1:]):  # The layer has required it to be this.
+        depth = weights.shape[-1] * op.groups if isinstance(op, Conv) else weights.shape[-2]
+        x = b.apply(Slice(x.rank - 1, 0, depth), x)
+    if isinstance(op, Conv) and (side := _patch_side(op, x)) > 1:
+        # A patch has too few channels to be worth rounding, until each of its rows is one pixel.
+        op = Conv((*op.windows[:-1], Window(1)))
+        x, weights = (
+            reshape(b, y, (*y.shape[:-2], y.shape[-2] // side, y.shape[-1] * side))
+            for y in (x, weights)
+        )
+    return None if x is node.inputs[0] else b.apply(op, x, weights, *bias)
+
+
+def _patch_side(op: Conv, x: Tensor) -> int:
+    side = op.windows[-1].size
+    is_tiled = op.windows[-1] == Window(side, side) and x.shape[-2] % side == 0
+    return side if is_tiled and op.groups == 1 else 1
 
 
 def worthwhile(options: Sequence[Option], coarsest: str = ARITHMETICS[-1]) -> list[Option]:

@@ -14,6 +14,7 @@ from lanewise.ops.activations import relu
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.rounded import Rounded, Rounding, bfloat16_bits, from_bfloat16_bits
+from lanewise.ops.softmax import Softmax
 from lanewise.ops.windows import Window
 from lanewise.passes.narrowing import Option, narrow, worthwhile
 from tests.support import TARGETS, check, compiled, graph_of, noise, rng, run_guarded
@@ -132,6 +133,28 @@ def test_a_chain_of_layers_gives_the_same_bits_on_any_threads(precision):
     alone, shared = (compiled(graph, None, n, precision).run([x])[0] for n in (1, 3))
     np.testing.assert_array_equal(alone, shared)
     assert error(alone, *interpret(graph, [x])) < (5e-3 if precision == "16-bit" else 2e-2)
+
+
+@pytest.mark.parametrize("precision", ["16-bit", "8-bit"])
+def test_the_step_that_makes_rows_rounds_them(precision):
+    x = noise(120, 256)
+
+    def build(b, x):
+        x = b.apply(relu, times(noise(256, 256))(b, b.apply(Softmax(1), x)))
+        return times(noise(256, 128))(b, x)
+
+    executable = compiled(graph := graph_of(build, x), precision=precision)
+    assert len(executable.steps()) == 3
+    assert error(*run_guarded(executable, x), *interpret(graph, [x])) < 2e-2
+
+
+def test_patches_of_an_open_number_of_channels():
+    x, op = noise(1, 32, 32, 3), Conv((Window(16, 16),) * 2)
+    shapes = [(1, 32, 32, symbol("channels"))]
+    graph = graph_of(lambda b, x: b.apply(op, x, noise(96, 16, 16, 3)), x, shapes=shapes)
+    executable = compiled(graph, precision="8-bit")
+    assert executable.steps()[-1].name != "conv" or not narrow_dots(find_target())
+    assert error(*run_guarded(executable, x), *interpret(graph, [x])) < 2e-2
 
 
 @pytest.mark.parametrize(

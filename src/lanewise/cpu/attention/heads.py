@@ -10,6 +10,7 @@ from typing import Any, Generic
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.tensor import BOOL, F32, I32, U8
 from lanewise.lang import Array, Lanes, Size, Vec, convert
+from lanewise.lang.dots import FLOAT32, Dot
 from lanewise.lang.index import as_condition, as_index, least, most
 from lanewise.lang.launch import fail_if
 from lanewise.lang.math import tanh
@@ -57,6 +58,11 @@ class Heads(Generic[Memory]):
     starts: Memory | None = None
     ends: Memory | None = None
     sinks: Memory | None = None
+    #: What blocks of queries may multiply in, and then the keys and values as `Rounding` has them:
+    #: (keys, record) and (blocks of keys, record, width). Without the latter, values stay floats.
+    dot: Dot = FLOAT32
+    rounded_k: Memory | None = None
+    rounded_v: Memory | None = None
 
     def part(self: Heads[Array], head: Sequence[Size], queries: slice) -> Heads[Array]:
         """Some queries of one head, with just the keys that are filled."""
@@ -75,6 +81,8 @@ class Heads(Generic[Memory]):
             y=self.y.at(*head, queries),
             past=None if self.past is None else self.past + start + queries.start,
             sinks=self.sinks and self.sinks.at(*head),
+            rounded_k=self.rounded_k and self.rounded_k.at(*head),
+            rounded_v=self.rounded_v and self.rounded_v.at(*head),
         )
 
     def seen(self: Heads[Array]) -> tuple[Size, Size]:

@@ -15,6 +15,7 @@ from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.attention.heads import Heads, row_of
+from lanewise.cpu.attention.rounding import round_columns
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import BOOL, F32, I32
@@ -46,6 +47,8 @@ class Workspace(Generic[Memory]):
     masks: tuple[Memory, ...]
     #: Room for a block of keys and one of values, if those aren't float32.
     widened: tuple[Memory, ...] = ()
+    #: For 16 bits, the queries and a block's weights as `round_columns` leaves them.
+    rounded: tuple[Memory, ...] = ()
 
 
 @kernel
@@ -88,6 +91,9 @@ def _weigh_values(
         for lanes in group:
             space.sums[column, lanes] = 0
 
+    if head.rounded_k:
+        round_columns(space.queries.at(slice(head.q.shape[1])), space.rounded[0], group, head.dot)
+
     for start in loop(first, seen, KEY_BLOCK):
         block = slice(start, least(start + KEY_BLOCK, seen))
         before = [peak.value for peak in peaks]
@@ -107,7 +113,7 @@ def _weigh_values(
         for total, decay, new in zip(totals, decays, added, strict=True):
             total.value = fma(total.value, decay, new.value)
 
-        _add_values(head, v, space, group, height, decays)
+        _add_values(head, v, start // KEY_BLOCK, space, group, height, decays)
 
     with when(seen > 0):
         shares = [1 / total.value for total in totals]
@@ -126,6 +132,7 @@ def _widened(x: Array, room: Array) -> Array:
 def _add_values(
     head: Heads[Array],
     v: Array,
+    number: Size,
     space: Workspace[Array],
     group: list[Lanes],
     height: int,
@@ -138,9 +145,16 @@ def _add_values(
             for lanes, decay, new_sum in zip(group, decays, sums, strict=True):
                 space.sums[column, lanes] = fma(space.sums[column, lanes], decay, new_sum)
 
-    values = _swapped(v)
+    values, keys = _swapped(v), v.shape[0]
+    if records := head.rounded_v and _swapped(head.rounded_v.at(number)):
+        round_columns(
+            space.scores.at(slice(keys)), space.rounded[1], group, head.dot, are_weights=True
+        )
     for columns in spans(0, values.shape[0], height):
-        tile = _tile(values, columns, space.scores, group)
+        if records:
+            tile = _rounded_tile(records, columns, space.rounded[1], keys, group, head.dot)
+        else:
+            tile = _tile(values, columns, space.scores, group)
         if not head.skips_zeros:
             add(tile)
             continue
@@ -166,7 +180,12 @@ def _score(
     rooms = iter((space.scores, *space.masks))
     masks = [_by_key(mask.at(slice(None), block), rooms) for mask in head.masks]
     for keys in spans(0, block.stop - block.start, height):
-        for key, products in _tile(k, keys, space.queries, group):
+        if head.rounded_k:
+            records, depth = head.rounded_k.at(block), head.q.shape[1]
+            tile = _rounded_tile(records, keys, space.rounded[0], depth, group, head.dot)
+        else:
+            tile = _tile(k, keys, space.queries, group)
+        for key, products in tile:
             for lanes, product, peak in zip(group, products, peaks, strict=True):
                 score = head.masking(product, *(mask(key, lanes) for mask in masks))
                 if head.past is not None:
@@ -206,6 +225,22 @@ def _tile(
         for depth in steps:
             sums.add_outer((a[row, depth] for row in rows), [b[depth, lanes] for lanes in group])
     return list(zip(rows, sums.values(), strict=True))
+
+
+def _rounded_tile(
+    a: Array, rows: Span, b: Array, depth: Size, group: list[Lanes], dot: Dot
+) -> list[tuple[Size, list[Vec]]]:
+    """As `_tile`, where the rows of `a` and the columns of `b` are records of `depth` values."""
+    tile = _tile(a.at(slice(None), slice(ceil_div(depth, dot.depth))), rows, b, group, dot)
+    if dot.sums == F32:
+        return tile
+    scales = [b[b.shape[0] - 1, lanes].bits_as(F32) for lanes in group]
+
+    def scaled(row: Size, sums: list[Vec]) -> list[Vec]:
+        own = a[row, a.shape[1] - 1].bits_as(F32)
+        return [convert(x, F32) * scale * own for x, scale in zip(sums, scales, strict=True)]
+
+    return [(row, scaled(row, sums)) for row, sums in tile]
 
 
 def _swapped(x: Array) -> Array:

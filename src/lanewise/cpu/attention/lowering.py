@@ -9,23 +9,30 @@ from lanewise.base.trees import replace_leaves
 from lanewise.cpu.attention.decoding import Splits, attend_splits, merge_splits
 from lanewise.cpu.attention.heads import Heads, Masking
 from lanewise.cpu.attention.kernel import KEY_BLOCK, Workspace, attend
+from lanewise.cpu.attention.rounding import round_values
+from lanewise.cpu.costs import PIPES, Cpu
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.gemv.lowering import run_gemv
+from lanewise.cpu.rounding import run_rounding
 from lanewise.cpu.rowwise.lowering import run_rows
 from lanewise.cpu.rowwise.softmax import safe_softmax_rows, softmax_rows
-from lanewise.graph import Dim, View
+from lanewise.graph import Dim, Node, View
 from lanewise.graph.backend import Tensors, on_floats
 from lanewise.graph.dims import ceil_div, larger, product, round_up, smaller, typical
-from lanewise.graph.tensor import BOOL, F32, F64
+from lanewise.graph.tensor import BOOL, F32, F64, I32
 from lanewise.lang import Target, Vec, is_nan, select
-from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS
+from lanewise.lang.dots import BFLOAT16, FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot, narrow_dots
 from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.key_value_cache import CachedAttention
+from lanewise.ops.rounded import Rounding
+from lanewise.passes.narrowing import Option
 
 #: One query's keys are split until there are about this many items, but no further than this.
 _ITEMS, _MOST_SPLITS = 12, 8
+#: A deeper key would have too little of int16's length for each of its numbers.
+_DEEPEST = 512
 _PAST_THE_CACHE = "the positions don't fit the cache"
 
 
@@ -43,7 +50,7 @@ def lower_attention(
     hiding = tuple(-math.inf for mask in masks if mask.dtype == BOOL)
     past, masking = op.past if op.causal else None, Masking(op.cap, op.fills or hiding)
     skips_zeros = (op.causal or bool(hiding)) and not op.fills
-    heads = Heads(q, k, v, masks, out, past, masking, op.zeros, skips_zeros)
+    heads = Heads(q, k, v, masks, out, past, masking, op.zeros, skips_zeros, dot=op.dot)
     _run(plan, heads, op.scale)
 
 
@@ -127,21 +134,23 @@ def _run_splits(plan: Plan, heads: Heads[View], scale: View) -> None:
     plan.run(merge_splits(heads=heads, splits=splits), items=product(shape[:-1]), cycles=cycles)
 
 
-def attention_tile(target: Target) -> tuple[int, int]:
+def attention_tile(target: Target, dot: Dot = FLOAT32) -> tuple[int, int]:
     """How many keys, and how many vectors of queries, have their scores in registers at once."""
     if target.registers >= 32:
         return 8, 3
-    return 4, (3 if target.has_fma else 2)
+    return 4, (3 if dot.is_fused(target) else 2)
 
 
 def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
     (*outer, queries, width), keys, depth = heads.y.shape, heads.k.shape[-2], heads.q.shape[-1]
-    height, vectors = attention_tile(plan.target)
+    height, vectors = attention_tile(plan.target, heads.dot)
     lanes = plan.target.lanes
     block = vectors * lanes
     widened: tuple[View, ...] = ()
     if heads.k.dtype != F32:
         widened = tuple(View.fresh((KEY_BLOCK, n), F32, per_thread=True) for n in (depth, width))
+    elif heads.dot != FLOAT32:
+        heads = _with_rounded(plan, heads)
     elif typical(queries) > 2 * block:
         k, v = (_in_one_run(plan, x) for x in (heads.k, heads.v))
         heads = replace(heads, k=k, v=v)
@@ -149,9 +158,12 @@ def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
     def room(rows: Dim) -> View:
         return View.fresh((round_up(rows, lanes), block), F32, per_thread=True)
 
+    records = (x.shape[at] for x, at in ((heads.rounded_k, -1), (heads.rounded_v, -2)) if x)
+    rounded = tuple(View.fresh((rows, block), I32, per_thread=True) for rows in records)
+
     masks = [mask for mask in heads.masks if mask.strides[-2] != 0]
     rooms = tuple(room(KEY_BLOCK) for _ in masks[1:])
-    space = Workspace(room(depth), room(KEY_BLOCK), room(width), rooms, widened)
+    space = Workspace(room(depth), room(KEY_BLOCK), room(width), rooms, widened, rounded)
     plan.run(
         attend(heads=heads, scale=scale, space=space, height=height),
         items=product(outer) * ceil_div(queries, block),
@@ -162,13 +174,67 @@ def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
 
 def _in_one_run(plan: Plan, x: View) -> View:
     """Each head's rows together. Among other heads' they would crowd into few cache sets."""
-    *outer, rows, size = x.shape
-    if x.strides[-2:] == (size, 1):
+    if x.strides[-2:] == (x.shape[-1], 1):
         return x
-    distinct = (1 if stride == 0 else n for n, stride in zip(outer, x.strides, strict=False))
-    together = View.fresh((*distinct, rows, size), x.dtype)
-    copy(plan, replace(x, shape=together.shape), together)
+    together = View.fresh(_distinct(x).shape, x.dtype)
+    copy(plan, _distinct(x), together)
     return together.broadcast_to(x.shape)
+
+
+def _distinct(x: View) -> View:
+    """With just one of the heads that share their keys or values."""
+    heads = (1 if stride == 0 else n for n, stride in zip(x.shape[:-2], x.strides, strict=False))
+    return replace(x, shape=(*heads, *x.shape[-2:]))
+
+
+def _with_rounded(plan: Plan, heads: Heads[View]) -> Heads[View]:
+    (*outer, keys, depth), k, v = heads.k.shape, _distinct(heads.k), _distinct(heads.v)
+    by_key, by_column = (
+        Rounding.of(heads.dot, int(depth), int(depth)),
+        Rounding(heads.dot, KEY_BLOCK),
+    )
+    rounded_k = View.fresh((*k.shape[:-1], by_key.record), I32)
+    run_rounding(plan, k, rounded_k, by_key)
+    heads = replace(heads, rounded_k=rounded_k.broadcast_to((*outer, keys, by_key.record)))
+    if not _rounds_values(heads.dot, heads.skips_zeros):
+        return replace(heads, v=_in_one_run(plan, heads.v))
+    each = (ceil_div(keys, KEY_BLOCK), by_column.record, v.shape[-1])
+    rounded_v = View.fresh((*v.shape[:-2], *each), I32)
+    launch = round_values(v=plan.dense(v, rows_only=True), y=rounded_v, rounding=by_column)
+    plan.run(launch, items=product(rounded_v.shape[:-2]), cycles=3 * v.size // plan.target.lanes)
+    return replace(heads, rounded_v=rounded_v.broadcast_to((*outer, *each)))
+
+
+def _rounds_values(dot: Dot, skips_zeros: bool) -> bool:
+    """A hidden value must have no effect, and so can't share a scale with others."""
+    return dot == BFLOAT16 or not skips_zeros
+
+
+def attention_options(node: Node, target: Cpu) -> list[Option]:
+    """Float32, and each 16-bit arithmetic that the target has."""
+    op, (_, k, v, *masks), costs = node.op, node.inputs, target.costs
+    assert isinstance(op, Attention)
+    *outer, queries, width = map(typical, node.output.shape)
+    keys, depth = typical(k.shape[-2]), int(node.inputs[0].shape[-1])
+    if queries < target.lanes or not 0 < depth <= _DEEPEST or k.shape[-1] != depth:
+        return []
+    scores = math.prod(outer) * ceil_div(queries, target.lanes) * keys
+    skips_zeros = (op.causal or any(x.dtype == BOOL for x in masks)) and not op.fills
+    options = [Option(None, scores * (costs.softmax + (depth + width) / PIPES))]
+    for dot in (x for x in narrow_dots(target) if x.depth == 2):
+        rounding, each = Rounding.of(dot, depth, depth), costs.dot(dot, target) / dot.depth
+        values = each if _rounds_values(dot, skips_zeros) else 1 / PIPES
+        a_score = (
+            costs.softmax
+            + depth * each
+            + width * values
+            + costs.rounding(rounding, target.lanes, target)
+        )
+        rows = typical(k.size + v.size) / depth
+        options.append(
+            Option(rounding, scores * a_score + rows * costs.rounding(rounding, depth, target))
+        )
+    return options
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from lanewise.lang.floats import ROUNDER, SMALLEST_NORMAL, power_of_two
 from lanewise.lang.index import Condition, Size
 from lanewise.lang.isa.instructions import Instruction, dot_by_lanes, pick_one_by_one
 from lanewise.lang.memory import Array
-from lanewise.lang.shuffles import any_lane, join
+from lanewise.lang.shuffles import any_lane, join, shuffle
 from lanewise.lang.targets import Target
 from lanewise.lang.vec import Vec, lanes_of, round_even, select
 
@@ -60,6 +60,13 @@ class Portable:
     def bfloat16_inputs(self, x: Vec) -> Vec:
         """The bits of `x` for a dot product of bfloat16, to which a subnormal number may be 0."""
         return to_bfloat16_bits(x)
+
+    def bfloat16_pairs(self, low: Vec, high: Vec) -> Vec:
+        """The lanes of such a dot product, from a register of floats for each half."""
+        halves = self.bfloat16_inputs(join([low, high]))
+        return shuffle(
+            halves, (at // 2 + at % 2 * low.width for at in range(halves.width))
+        ).bits_as(I32)
 
     def nearest_int32(self, x: Vec) -> Vec:
         """For one register."""
