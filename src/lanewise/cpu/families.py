@@ -1,7 +1,7 @@
 """The CPU back end, with every family's lowerings registered."""
 
 from lanewise.cpu import control, quantization, resize, rounding, split  # noqa: F401
-from lanewise.cpu.attention import cache  # noqa: F401
+from lanewise.cpu.attention import cache, linear  # noqa: F401
 from lanewise.cpu.attention import lowering as attention  # noqa: F401
 from lanewise.cpu.depthwise import pooling  # noqa: F401
 from lanewise.cpu.elementwise import lowering as elementwise  # noqa: F401

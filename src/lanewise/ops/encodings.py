@@ -1,4 +1,4 @@
-"""How a low-bit matrix is stored: packed integers with a scale for each block, or 16-bit floats."""
+"""How a low-bit matrix is stored: packed integers with a scale for each block, or floats."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -128,13 +128,13 @@ def encoded(q: NDArray, scales: NDArray, zeros: NDArray) -> tuple[Packed, list[N
 
 
 @dataclass(frozen=True)
-class Halves(Encoding):
-    """`(weights,)`: (rows, depth) of float16, or of uint16 that hold the bits of bfloat16."""
+class Floats(Encoding):
+    """`(weights,)`: (rows, depth) of floats, or of uint16 that hold the bits of bfloat16."""
 
     def depth(self, check: Checks, *parts: Tensor) -> int:
         (weights,) = parts
-        fits = weights.rank == 2 and weights.dtype in (F16, U16)
-        check.that(fits, "the weights must be a matrix of float16 or bfloat16")
+        fits = weights.rank == 2 and weights.dtype in (F16, F32, U16)
+        check.that(fits, "the weights must be a matrix of float32, float16 or bfloat16")
         return int(weights.shape[1])
 
     def real(self, *parts: NDArray) -> NDArray:

@@ -1,7 +1,7 @@
 """A decoder's key-value cache: adding to it, and causal attention over the part that is filled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
-from lanewise.graph.tensor import I8, U8
+from lanewise.graph.tensor import F64, I8, U8
 from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.encodings import unpacked
 from lanewise.ops.indexing import Scatter
+from lanewise.ops.softmax import Softmax
 
 Operand = TypeVar("Operand")
 
@@ -107,15 +108,28 @@ class CachedAttention(Op):
     def reference(
         self, q: NDArray, keys: NDArray, values: NDArray, starts: NDArray, *more: NDArray
     ) -> NDArray:
+        result = np.zeros((*q.shape[:3], _numbers(values[:0]).shape[3]))
+        for at, (k, added, is_seen) in enumerate(self.sequences(q, keys, starts, *more)):
+            end = k.shape[1] - self.has_sinks
+            v = _numbers(values[at, :, :end]).repeat(q.shape[1] // values.shape[1], 0)
+            v = np.pad(v, [(0, 0), (0, int(self.has_sinks)), (0, 0)])
+            result[at] = self.plain.reference(q[at], k, v, added, is_seen)
+        return result
+
+    @property
+    def plain(self) -> Attention:
+        return Attention(self.scale, cap=self.cap, zeros=Zeros.IF_HIDDEN)
+
+    def sequences(
+        self, q: NDArray, keys: NDArray, starts: NDArray, *more: NDArray
+    ) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        """For each, the keys and the two masks with which `plain` gives the same weights."""
         (batch, heads, queries, _), (ends, sinks, bias) = q.shape, self.optional(more)
-        if keys.dtype == U8:
-            keys, values = (unpacked(x, 4).astype(I8) - 8 for x in (keys, values))
         capacity = keys.shape[2] if bias is None else min(keys.shape[2], bias.shape[3])
-        result = np.zeros((*q.shape[:3], values.shape[3]))
         for at, start in enumerate(starts.tolist()):
             end = start + queries if ends is None else int(ends[at])
             _require_within(start, end, capacity)
-            k, v = (x[at, :, :end].repeat(heads // x.shape[1], 0) for x in (keys, values))
+            k = _numbers(keys[at, :, :end]).repeat(heads // keys.shape[1], 0)
             added = np.zeros((heads, queries, end))
             if bias is not None:
                 added += np.broadcast_to(bias[..., :end], (batch, *added.shape))[at]
@@ -123,12 +137,40 @@ class CachedAttention(Op):
             if self.window:
                 is_seen &= ~np.tri(queries, end, start - self.window, dtype=bool)
             if sinks is not None:
-                k, v = (np.pad(x, [(0, 0), (0, 1), (0, 0)]) for x in (k, v))
+                k = np.pad(k, [(0, 0), (0, 1), (0, 0)])
                 is_seen = np.pad(is_seen, [(0, 0), (0, 1)], constant_values=True)
                 added = np.concatenate([added, sinks[:, None, None].repeat(queries, 1)], -1)
-            plain = Attention(self.scale, cap=self.cap, zeros=Zeros.IF_HIDDEN)
-            result[at] = plain.reference(q[at], k, v, added, is_seen)
+            yield k, added, is_seen
+
+
+@dataclass(frozen=True)
+class AttentionScores(Op):
+    """For the operands of `attention`, what it never stores: a score for each of `count` keys, or
+    its weight. Both are 0 where a key is hidden."""
+
+    attention: CachedAttention
+    count: Dim
+    is_weights: bool
+
+    def infer(self, check: Checks, *operands: Tensor) -> Tensor:
+        y = self.attention.infer(check, *operands)
+        return Tensor((*y.shape[:3], self.count), y.dtype)
+
+    def reference(self, q: NDArray, keys: NDArray, values: NDArray, *more: NDArray) -> NDArray:
+        op, result = self.attention, np.zeros((*q.shape[:3], int(self.count)))
+        for at, (k, added, is_seen) in enumerate(op.sequences(q, keys, *more)):
+            scores = op.scale * (q[at].astype(F64) @ k.swapaxes(1, 2))
+            scores = (np.tanh(scores / op.cap) * op.cap if op.cap else scores) + added
+            if self.is_weights:
+                weights = Softmax(2).reference(np.where(is_seen, scores, -np.inf))
+                scores = np.where(is_seen, weights, 0)
+            end = min(k.shape[1] - op.has_sinks, result.shape[3])
+            result[at, ..., :end] = np.where(is_seen, scores, 0)[..., :end]
         return result
+
+
+def _numbers(cache: NDArray) -> NDArray:
+    return unpacked(cache, 4).astype(I8) - 8 if cache.dtype == U8 else cache
 
 
 def _check_starts(check: Checks, starts: Tensor, *operands: Tensor) -> None:

@@ -42,6 +42,39 @@ class LowBitMatMul(Op):
 
 
 @dataclass(frozen=True)
+class ExpertMatMul(Op):
+    """`(x, picks, *parts)`: for each of a token's picks, its row by the matrix of that expert.
+
+    `picks` is (tokens, k), and x is (tokens, k or 1, depth). The parts encode one expert's
+    transposed matrix after the other.
+    """
+
+    encoding: Encoding
+    experts: int
+    #: As for `LowBitMatMul`.
+    may_round: bool = False
+
+    def infer(self, check: Checks, x: Tensor, picks: Tensor, *parts: Tensor) -> Tensor:
+        check.same_type(picks, kinds="iu")
+        check.that((x.rank, picks.rank) == (3, 2), f"{x.shape} and picks {picks.shape} do not fit")
+        check.same_shape(check.broadcast(x.shape[:2], picks.shape), picks.shape, "rows and picks")
+        y = LowBitMatMul(self.encoding).infer(check, x, *parts)
+        return Tensor((*picks.shape, y.shape[2] // self.experts), y.dtype)
+
+    def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
+        return 2 * outputs[0].size * inputs[0].shape[-1]
+
+    def reference(self, x: NDArray, picks: NDArray, *parts: NDArray) -> NDArray:
+        picks = Gather(0).reference(np.arange(self.experts), picks)
+        rows, count = np.broadcast_to(x, (*picks.shape, x.shape[2])), len(parts[0]) // self.experts
+        y = np.zeros((*picks.shape, count))
+        for expert in np.unique(picks):
+            own = (part[expert * count : (expert + 1) * count] for part in parts)
+            y[picks == expert] = rows[picks == expert] @ self.encoding.real(*own).T
+        return y
+
+
+@dataclass(frozen=True)
 class LowBitRows(Indexing):
     """`(indices, *parts)`: those rows of the matrix that the parts encode, in float32."""
 

@@ -6,7 +6,7 @@ import numpy as np
 from lanewise.graph import NDArray, Node, Tensor
 from lanewise.graph.tensor import F32, U16, U32
 from lanewise.ops.arithmetic import add
-from lanewise.ops.encodings import Halves, narrowest
+from lanewise.ops.encodings import Floats, narrowest
 from lanewise.ops.low_bit import LowBitMatMul, quantised_weights
 from lanewise.ops.matmul import MatMul
 from lanewise.passes.layers import has_constant_weights, parameters
@@ -39,7 +39,7 @@ def keep_halves_narrow(b: Rewriter, node: Node) -> Tensor | None:
     halves = None if _as_halves(weights[0]) is None else _as_halves(weights)
     if halves is None or 2 * np.count_nonzero(halves) < halves.size:
         return None
-    return _with_bias(b, b.apply(LowBitMatMul(Halves()), x, halves.T), bias)
+    return _with_bias(b, b.apply(LowBitMatMul(Floats()), x, halves.T), bias)
 
 
 def _as_halves(x: NDArray) -> NDArray | None:

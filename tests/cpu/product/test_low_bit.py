@@ -7,7 +7,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.graph import constant
 from lanewise.graph.dims import symbol
 from lanewise.ops.activations import relu
-from lanewise.ops.encodings import Halves, Packed, unpacked
+from lanewise.ops.encodings import Floats, Packed, unpacked
 from lanewise.ops.gguf_types import GGUF_TYPES, Gguf
 from lanewise.ops.low_bit import LowBitMatMul, LowBitRows
 from tests.low_bit import random_gguf
@@ -27,7 +27,7 @@ def random_matrix(rng, kind, columns):
         halves = (
             values.astype("f2") if kind == "float16" else (values.view("u4") >> 16).astype("u2")
         )
-        return Halves(), [halves], depth
+        return Floats(), [halves], depth
     blocks, size = int(rng.choice([1, 3, 11])), int(rng.choice([16, 32, 96]))
     packed = rng.integers(256, size=(columns, blocks, size * kind // 8), dtype="u1")
     zeros = rng.uniform(0, 2**kind, (columns, blocks)).astype(rng.choice(["u1", "f4"]))

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import ModelError
 from lanewise.graph import DType, NDArray
 from lanewise.graph.tensor import F16, F32, I8, U8, U16
-from lanewise.ops.encodings import Encoding, Halves
+from lanewise.ops.encodings import Encoding, Floats
 from lanewise.ops.gguf_types import GGUF_TYPES, Gguf
 
 FLOAT_TYPES: dict[str, DType] = {"F32": F32, "F16": F16, "BF16": U16}
@@ -31,7 +31,7 @@ def block_of(type: str) -> int:
 
 def encoding_of(type: str) -> Encoding:
     """For any type but F32."""
-    return Halves() if type in FLOAT_TYPES else Gguf(type)
+    return Floats() if type in FLOAT_TYPES else Gguf(type)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,19 @@ from lanewise.ops.casts import Cast, Dequantize, Widened, cast
 from lanewise.ops.control import ControlFlow
 from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.indexing import Indexing
+from lanewise.ops.key_value_cache import CachedAttention, WriteCache
 from lanewise.ops.long_tail import OnNumpy
-from lanewise.ops.low_bit import LowBitMatMul
+from lanewise.ops.low_bit import ExpertMatMul, LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Movement
+
+#: The operands that are only storage, which kernels widen as they read it.
+_STORAGE: dict[type, tuple[int, ...]] = {
+    LowBitMatMul: (1, 2, 3),
+    ExpertMatMul: (2, 3, 4),
+    WriteCache: (0,),
+    CachedAttention: (1, 2),
+}
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ class WideningBuilder(Builder):
             return x
         if x in self.unrounded:
             return self.unrounded[x]
-        if position > 0 and isinstance(op, LowBitMatMul):
+        if position in _STORAGE.get(type(op), ()):
             return x
         if position == 1 and isinstance(op, Conv | ConvTranspose | MatMul):
             return super().apply_all(Widened(), x)[0]

@@ -1,5 +1,6 @@
 """Low-bit weights that become floats only as they are used: in a product, or as a table's rows."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from lanewise.cpu.accumulators import Accumulators
@@ -8,15 +9,15 @@ from lanewise.cpu.costs import IN_FLIGHT
 from lanewise.cpu.indexing.kernel import Outside, checked
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.direct.kernel import add_products, store_tile
-from lanewise.cpu.product.low_bit.panels import HalfPanels, Panels
+from lanewise.cpu.product.low_bit.panels import FloatPanels, Panels
 from lanewise.graph.dims import ceil_div
-from lanewise.lang import Array, Callee, Lanes, Span, Work, kernel
+from lanewise.lang import Array, Callee, Lanes, Size, Span, Work, kernel
 from lanewise.lang.control import spans
 from lanewise.lang.index import least
 from lanewise.lang.lanes import unrolled_vectors
 from lanewise.lang.launch import unravel
 
-Weights: TypeAlias = Panels[Array] | HalfPanels[Array]
+Weights: TypeAlias = Panels[Array] | FloatPanels[Array]
 
 
 @kernel
@@ -26,11 +27,16 @@ def low_bit_row(work: Work, x: Array, weights: Weights, y: Output[Array]) -> Non
     for number, panels in work.runs(ceil_div(columns, weights.width)):
         *at, line = unravel(number, (*outer, rows))
         for panel, _, block in blocks_of(columns, weights.width, panels):
-            vectors = unrolled_vectors(0, weights.width)[: len(block)]
-            sums = Accumulators.zeros(1, len(block), copies=IN_FLIGHT // 2)
-            for step, turn, row in weights.rows(panel, vectors):
-                sums.add_row(0, x[*at, line, step], row, turn)
+            sums = float_tile([x.at(*at, line)], weights, panel, len(block))
             store_tile(sums, y.at(*at), Span(line, 1), block)
+
+
+def float_tile(rows: Sequence[Array], weights: Weights, panel: Size, vectors: int) -> Accumulators:
+    """The products of these rows with the first `vectors` of a panel's columns."""
+    sums = Accumulators.zeros(len(rows), vectors, copies=max(IN_FLIGHT // (2 * len(rows)), 1))
+    for step, turn, row in weights.rows(panel, unrolled_vectors(0, weights.width)[:vectors]):
+        sums.add_outer((x[step] for x in rows), row, turn)
+    return sums
 
 
 @kernel

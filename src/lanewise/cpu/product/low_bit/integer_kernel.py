@@ -31,7 +31,7 @@ def low_bit_dot_row(
     for number, panels in work.runs(ceil_div(columns, weights.width)):
         *at, line = unravel(number, (*outer, rows))
         for panel, _, block in blocks_of(columns, weights.width, panels):
-            sums = _tile([x.at(*at, line)], weights, panel, len(block), dot, prefetches=True)
+            sums = integer_tile([x.at(*at, line)], weights, panel, len(block), dot)
             store_tile(sums, y.at(*at), Span(line, 1), block)
 
 
@@ -66,18 +66,19 @@ def low_bit_dot_rows(
         for panel, _, block in blocks_of(columns, plain.width, panels):
             unpack(panel, panel + 1)
             for span in spans(index * band, least((index + 1) * band, rows), tile_rows):
-                sums = _tile([x.at(*at, line) for line in span], plain, 0, len(block), dot)
+                inputs = [x.at(*at, line) for line in span]
+                sums = integer_tile(inputs, plain, 0, len(block), dot, prefetches=False)
                 store_tile(sums, y.at(*at), span, block)
 
 
-def _tile(
+def integer_tile(
     rows: Sequence[Rounded[Array]],
     weights: Panels[Array],
     panel: Size,
     vectors: int,
     dot: Dot,
     *,
-    prefetches: bool = False,
+    prefetches: bool = True,
 ) -> Accumulators:
     """The products of these rows with the first `vectors` of a panel's columns."""
     sums, lanes = Accumulators.zeros(len(rows), vectors), target().lanes

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.base.memory import address_of
+from lanewise.base.trees import replace_leaves
 from lanewise.cpu.elementwise.maps import as_float32
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
+from lanewise.cpu.product.low_bit.experts import low_bit_experts
 from lanewise.cpu.product.low_bit.float_kernel import (
     low_bit_gather,
     low_bit_row,
@@ -20,37 +22,42 @@ from lanewise.cpu.product.low_bit.integer_kernel import (
     unpack_to_bytes,
 )
 from lanewise.cpu.product.low_bit.packing import block_size, pack
-from lanewise.cpu.product.low_bit.panels import BitPlanes, HalfPanels, Panels
-from lanewise.cpu.product.low_bit.rounding import rounded
+from lanewise.cpu.product.low_bit.panels import BitPlanes, FloatPanels, Panels
+from lanewise.cpu.product.low_bit.rounding import Rounded, rounded
 from lanewise.graph import DType, View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import ceil_div, product
-from lanewise.graph.tensor import F32, F64, U32
+from lanewise.graph.tensor import F32, F64, I64, U32
 from lanewise.lang import Launch, Target
 from lanewise.lang.dots import FLOAT32, INT8, Dot, byte_dot
 from lanewise.ops.encodings import BlockEncoding, Encoding
-from lanewise.ops.low_bit import SMALLEST_BLOCK, LowBitMatMul, LowBitRows
+from lanewise.ops.low_bit import SMALLEST_BLOCK, ExpertMatMul, LowBitMatMul, LowBitRows
 
 #: The vectors of columns in a panel.
 _VECTORS = 2
 
 
-def _has_kernel(op: LowBitMatMul | LowBitRows, inputs: Tensors, outputs: Tensors) -> bool:
-    parts = [x.data[:1] for x in inputs[1:] if x.data is not None and x.size != 0]
-    if len(parts) < len(inputs) - 1 or F64 in (x.dtype for x in inputs):
+def _has_kernel(op: LowBitMatMul | LowBitRows | ExpertMatMul, inputs: Tensors, _: Tensors) -> bool:
+    given = inputs[2:] if isinstance(op, ExpertMatMul) else inputs[1:]
+    parts = [x.data[:1] for x in given if x.data is not None and x.size != 0]
+    if len(parts) < len(given) or F64 in (x.dtype for x in inputs):
         return False
     if not isinstance(op.encoding, BlockEncoding):
         return True
     return block_size(op.encoding.blocks(*parts)) % SMALLEST_BLOCK == 0
 
 
-def _packed(plan: Plan, kind: Encoding, parts: Sequence[View]) -> Panels[View] | HalfPanels[View]:
+def _packed(plan: Plan, kind: Encoding, parts: Sequence[View]) -> Panels[View] | FloatPanels[View]:
     """Packed once, however many nodes read them: a tied embedding is also the last product."""
     arrays, width = [np.asarray(part.data) for part in parts], _VECTORS * plan.target.lanes
     signed = byte_dot(plan.target) == INT8
     # Arrays are known by their memory, so they are kept for as long as the key is.
     key = (kind, *((address_of(x), x.shape, x.strides, x.dtype) for x in arrays))
     return plan.shared(key, lambda: (pack(kind, arrays, width, signed_bytes=signed), arrays))[0]
+
+
+def _dot(may_round: bool, weights: Panels[View] | FloatPanels[View], target: Target) -> Dot:
+    return (may_round and isinstance(weights, Panels) and byte_dot(target)) or FLOAT32
 
 
 def tile_rows(dot: Dot, target: Target) -> int:
@@ -67,8 +74,7 @@ def lower_low_bit(op: LowBitMatMul, plan: Plan, x: View, *parts: View, out: Outp
     weights = _packed(plan, op.encoding, parts)
     out, (x,) = out.merged_with(plan.dense(as_float32(plan, x), rows_only=True), keep=1)
     (*outer, rows, columns), depth = out.shape, int(x.shape[-1])
-    dot = byte_dot(plan.target) if op.may_round and isinstance(weights, Panels) else None
-    dot = dot or FLOAT32
+    dot = _dot(op.may_round, weights, plan.target)
     height = tile_rows(dot, plan.target)
     # A panel is unpacked anew for each band of rows, which meanwhile stays in the L2 cache.
     band = max(plan.target.l2_bytes // 2 // (depth * dot.inputs.itemsize * height), 16) * height
@@ -105,6 +111,34 @@ def _on_integers(
     return low_bit_dot_row(x=levels, weights=weights, y=out, dot=dot), low_bit_dot_rows(
         x=levels, unpack=unpack, plain=plain, y=out, dot=dot, tile_rows=height, band=band
     )
+
+
+@CPU.lowers(ExpertMatMul, when=_has_kernel, takes_epilogue=True)
+def lower_experts(
+    op: ExpertMatMul, plan: Plan, x: View, picks: View, *parts: View, out: Output[View]
+) -> None:
+    (*_, columns), depth, width = out.shape, x.shape[-1], _VECTORS * plan.target.lanes
+    if missing := -int(columns) % width:  # Each expert starts a panel.
+        ends = np.repeat(np.arange(1, op.experts + 1) * int(columns), missing)
+        parts = tuple(View.of(np.insert(np.asarray(y.data), ends, 0, 0)) for y in parts)
+    weights = _packed(plan, op.encoding, parts)
+    dot, x = (
+        _dot(op.may_round, weights, plan.target),
+        plan.dense(as_float32(plan, x), rows_only=True),
+    )
+    rows: View | Rounded[View] = x
+    if isinstance(weights, Panels) and dot != FLOAT32:
+        rows = rounded(
+            plan, x, weights.run, weights.zero_point, with_sums=weights.has_constant_terms
+        )
+    launch = low_bit_experts(
+        x=replace_leaves(rows, View, lambda y: y.broadcast_to((*picks.shape, y.shape[-1]))),
+        picks=picks, weights=weights, experts=op.experts, y=out, dot=dot,
+        rows=View.fresh((picks.size, 2), I64, per_thread=True),
+        tile_rows=min(tile_rows(dot, plan.target), 4),
+    )  # fmt: skip
+    cycles = out.array.size * depth // plan.target.lanes
+    plan.run(launch, items=ceil_div(columns, width), cycles=cycles, fails="there is no such expert")
 
 
 @CPU.lowers(LowBitRows, when=_has_kernel)

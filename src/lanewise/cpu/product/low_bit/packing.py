@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.base.memory import address_of
-from lanewise.cpu.product.low_bit.panels import EACH_BYTE, BitPlanes, HalfPanels, Panels, planes
+from lanewise.cpu.product.low_bit.panels import EACH_BYTE, BitPlanes, FloatPanels, Panels, planes
 from lanewise.graph import NDArray, View
 from lanewise.graph.dims import ceil_div, round_up
 from lanewise.graph.tensor import F32, U8, U32
@@ -25,10 +25,10 @@ def block_size(blocks: Blocks) -> int:
 
 def pack(
     encoding: Encoding, parts: Sequence[NDArray], width: int, *, signed_bytes: bool
-) -> Panels[View] | HalfPanels[View]:
+) -> Panels[View] | FloatPanels[View]:
     """With `signed_bytes`, levels of 8 bits become int8."""
     if not isinstance(encoding, BlockEncoding):
-        return HalfPanels(**_interleaved({"values": parts[0]}, width))
+        return FloatPanels(**_interleaved({"values": parts[0]}, width))
     rows = max(_PIECE_BYTES // parts[0][0].nbytes, 1)
 
     def blocks(start: int, stop: int) -> Blocks:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from lanewise.cpu.output import Memory
-from lanewise.graph.tensor import F16, F32, I32, U32
+from lanewise.graph.tensor import F16, F32, I32, U16, U32
 from lanewise.lang import Array, Lanes, Size, Vec, convert, fma
 from lanewise.lang.control import loop, spans
 from lanewise.lang.reductions import pairwise
@@ -162,8 +162,8 @@ class Panels(Generic[Memory]):
 
 
 @dataclass(frozen=True)
-class HalfPanels(Generic[Memory]):
-    #: (panel, depth, column) of float16, or of uint16 for bfloat16.
+class FloatPanels(Generic[Memory]):
+    #: (panel, depth, column) of floats, or of uint16 for bfloat16.
     values: Memory
 
     @property
@@ -171,14 +171,14 @@ class HalfPanels(Generic[Memory]):
         return _known(self.values.shape[-1])
 
     def rows(
-        self: HalfPanels[Array], panel: Size, columns: Sequence[Lanes]
+        self: FloatPanels[Array], panel: Size, columns: Sequence[Lanes]
     ) -> Iterator[tuple[Size, int, list[Vec]]]:
         """As `Panels.rows`."""
         for steps in spans(0, self.values.shape[1], 4):
             _prefetch(self.values.at(panel, steps.start), steps.count * self.width)
             for index, step in enumerate(steps):
                 row = [self.values[panel, step, lanes] for lanes in columns]
-                if self.values.dtype != F16:
+                if self.values.dtype == U16:
                     row = [(convert(x, U32) << 16).bits_as(F32) for x in row]
                 yield step, index, row
 

@@ -55,7 +55,7 @@ def _filled(b: Builder, shape: Sizes, *, value: NDArray | None = None) -> Tensor
     return broadcast_to(b, reshape(b, constant(value), ()), shape)
 
 
-@translates("Range")
+@translates("Range", "com.microsoft.Range")
 def _range(b: Builder, start: Tensor, stop: Tensor, step: Tensor, *, stash_type: int = 1) -> Tensor:
     return arange(b, start, stop, step)
 

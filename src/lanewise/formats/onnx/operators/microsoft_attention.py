@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.operators.attention import (
-    all_of,
     attend,
     by_batch,
     extended,
     join_heads,
-    rotary_embedding,
     split_heads,
     usual_scale,
     within_reach,
@@ -22,12 +19,10 @@ from lanewise.formats.onnx.signatures import (
     AttributeGroup,
     Ints,
     NoTranslationError,
-    Sizes,
     translates,
 )
-from lanewise.graph import Builder, Dim, Tensor, constant
-from lanewise.graph.dims import larger
-from lanewise.graph.tensor import F32, I64
+from lanewise.graph import Builder, Dim, Tensor
+from lanewise.graph.tensor import F32
 from lanewise.ops.arithmetic import (
     Where,
     add,
@@ -37,18 +32,12 @@ from lanewise.ops.arithmetic import (
     greater,
     greater_equal,
     less,
-    maximum,
-    subtract,
 )
-from lanewise.ops.attention import Attention, Zeros
+from lanewise.ops.attention import Attention
 from lanewise.ops.casts import cast
 from lanewise.ops.generators import counting
-from lanewise.ops.indexing import ScatterElements
-from lanewise.ops.movement import Pad
 from lanewise.ops.shapes import (
-    broadcast_to,
     expand_dims,
-    reshape,
     slice_axis,
     split,
     squeeze,
@@ -202,124 +191,3 @@ def _multi_head_attention(
     k, v = extended(b, past_keys, k), extended(b, past_values, v)
     past = 0 if past_keys is None else past_keys.shape[2]
     return [heads.attend(b, q, k, v, past, mask, score_bias), k, v]
-
-
-@translates("com.microsoft.GroupQueryAttention")
-def _group_query_attention(
-    b: Builder,
-    q: Tensor,
-    k: Tensor | None,
-    v: Tensor | None,
-    past_keys: Tensor | None,
-    past_values: Tensor | None,
-    last_keys: Tensor,
-    total_length: Sizes,
-    cosines: Tensor | None,
-    sines: Tensor | None,
-    position_ids: Tensor | None,
-    bias: Tensor | None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    do_rotary: bool = False,
-    local_window_size: int = -1,
-    rotary_interleaved: bool = False,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    smooth_softmax: int = -1,
-) -> list[Tensor]:
-    """`last_keys` is the index of each sequence's last key. New ones are written up to there.
-
-    The caches come out with zeros after those, whatever they held.
-    """
-    _refuse(smooth_softmax=smooth_softmax == 1, local_window_size=local_window_size == 0)
-    b.check.that(len(total_length) == 1, "the total length must be one number")
-    if k is None or v is None:
-        counts = (num_heads, kv_num_heads, kv_num_heads)
-        q, k, v = split(b, split_heads(b, q, sum(counts)), counts, 1)
-    q, k, v = map(split_heads, [b] * 3, (q, k, v), (num_heads, kv_num_heads, kv_num_heads))
-    batch, _, queries, _ = q.shape
-    ends = b.apply(add, by_batch(b, last_keys), 1)
-    starts = b.apply(maximum, b.apply(subtract, ends, queries), 0)
-    positions = b.apply(add, counting(b, queries, trailing=1), starts)
-    if do_rotary:
-        if cosines is None or sines is None:
-            raise ArgumentError("do_rotary needs the tables of cosines and sines")
-        rows = reshape(b, positions, (batch, queries))
-        if position_ids is not None:
-            rows = _given_positions(b, position_ids, queries, total_length[0])
-        q, k = (
-            _rotated(b, x, rows, cosines, sines, interleaved=rotary_interleaved) for x in (q, k)
-        )
-
-    def written(past: Tensor | None, x: Tensor) -> Tensor:
-        past = past or split(b, x, (0, -1), 2)[0]
-        b.check.that(past.rank == 4, f"the cache {past.shape} must have a rank of 4")
-        room = larger(total_length[0] - past.shape[2], 0)
-        is_used = b.apply(less, counting(b, past.shape[2], trailing=1), starts)
-        used = b.apply(Where(), is_used, past, 0)
-        cache = b.apply(Pad(((0, 0), (0, 0), (0, room), (0, 0))), used)
-        return b.apply(ScatterElements(2), cache, broadcast_to(b, positions, x.shape), x)
-
-    k, v = written(past_keys, k), written(past_values, v)
-    before = local_window_size - 1 if local_window_size > 0 else -1
-    filled = b.apply(less, counting(b, k.shape[2]), ends)
-    allowed = all_of(b, [filled, *within_reach(b, queries, k.shape[2], starts, before, 0)])
-    biases = [] if bias is None else [_as_long(b, bias, k.shape[2])]
-    op = Attention(scale or usual_scale(q), cap=max(softcap, 0), zeros=Zeros.IF_HIDDEN)
-    return [join_heads(b, attend(b, op, q, k, v, *biases, *allowed)), k, v]
-
-
-def _given_positions(b: Builder, ids: Tensor, queries: Dim, total: Dim) -> Tensor:
-    """A first prompt counts on from the very first one."""
-    first = slice_axis(b, reshape(b, ids, (ids.size,)), 0, 0, 1)
-    is_first_prompt = b.apply(equal, constant(np.array(total, object), I64), queries)
-    return b.apply(Where(), is_first_prompt, b.apply(add, first, counting(b, queries)), ids)
-
-
-def _as_long(b: Builder, bias: Tensor, keys: Dim) -> Tensor:
-    """A bias ends with the keys that are in use, and a cache may go on."""
-    b.check.that(bias.rank == 4, f"the bias {bias.shape} must have a rank of 4")
-    missing = larger(keys - bias.shape[3], 0)
-    return bias if missing == 0 else b.apply(Pad(((0, 0), (0, 0), (0, 0), (0, missing))), bias)
-
-
-@translates("com.microsoft.RotaryEmbedding")
-def _rotated(
-    b: Builder,
-    x: Tensor,
-    positions: Tensor,
-    cosines: Tensor,
-    sines: Tensor,
-    *,
-    interleaved: bool = False,
-    is_packed_batching: bool = False,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Tensor:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
-    fits = x.rank in (3, 4) and cosines.rank == 2 and cosines.shape[1] != 0
-    b.check.that(fits, f"the input {x.shape} and the table {cosines.shape} do not fit")
-    depth = rotary_embedding_dim or 2 * int(cosines.shape[1])
-    b.check.that(depth > 1, f"rotary_embedding_dim can't be {depth}")
-    b.check.that(num_heads > 0 or not rotary_embedding_dim, "rotary_embedding_dim needs num_heads")
-    cosines, sines = (_as_rows(b, table, depth // 2) for table in (cosines, sines))
-    if positions.rank < 2:  # Just the first.
-        first = reshape(b, cast(b, positions, I64), (1, 1))
-        positions = b.apply(add, counting(b, x.shape[-2]), first)
-    heads = num_heads or int(x.shape[-1]) // depth
-    return rotary_embedding(
-        b, x, cosines, sines, positions, interleaved=interleaved, num_heads=heads,
-        rotary_embedding_dim=depth,
-    )  # fmt: skip
-
-
-def _as_rows(b: Builder, table: Tensor, width: int) -> Tensor:
-    """A table may be as wide as half a head. ONNX Runtime then reads it as if it were narrower."""
-    if table.shape[1:] == (width,):
-        return table
-    b.check.that(table.rank == 2, f"the table {table.shape} is not a matrix")
-    b.check.at_least(table.shape[1], width, "the width of the table")
-    start = slice_axis(b, reshape(b, table, (table.size,)), 0, 0, table.shape[0] * width)
-    return reshape(b, start, (table.shape[0], width))
