@@ -105,7 +105,7 @@ class Engine:
             form += (choice,)
         if found[0].initial_states:
             form += (found[0].state_keys,)
-        self.specialiser.admit(found[0], Form(form))
+        self.specialiser.admit(found[0], Form(form, may_spoil_out=True))
         return found
 
     def _exact(

@@ -363,6 +363,28 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
 
+def run_into(
+    model: Model, inputs: Mapping[str, Any], destinations: Mapping[str, Any]
+) -> dict[str, Any]:
+    """As `model.run` for the outputs that are named. Where native code can, it writes those that
+    aren't None in their destinations, and updates in place an input that is also one."""
+    is_all = destinations.keys() == set(model._output_names)
+    names = model._output_names if is_all else tuple(destinations)
+    wanted, values = None if is_all else names, tuple(in_order(inputs, model._source.inputs))
+    outs = tuple(map(destinations.get, names))
+
+    def attempt() -> Any:
+        choice = model._choice(values, wanted)
+        operands = (*values, choice) if choice else values
+        return model._specialiser.write(operands, outs if outs[1:] else outs[0])
+
+    if (results := attempt()) is None:
+        with needing_memory("for this run"), model._own_limits():
+            model._find(checked_inputs(values, model._source.inputs), wanted)
+        results = attempt()
+    return model.run(inputs, names) if results is None else model._by_name(names, results)
+
+
 def with_states(model: Model, values: StateValues) -> Model:
     """Has a model that has not run yet keep its states in `values`, which others may share."""
     model._values = values

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import count, repeat
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -160,7 +161,8 @@ def _bound(
     dense_inputs = list(map(_usable, inputs, program.inputs))
     dense_outputs = list(map(_usable, outputs, program.outputs))
     for at, output in enumerate(dense_outputs):
-        if stages_outputs or any(_clash(x, output, program.works_in_place) for x in dense_inputs):
+        in_place = (program.works_in_place or program.updates.get(at) == n for n in count())
+        if stages_outputs or any(map(_clash, dense_inputs, repeat(output), in_place)):
             dense_outputs[at] = _new(output.shape, output.dtype)
     native = whole.call.prepared([*dense_inputs, *dense_outputs], result)
     before = [pair for pair in zip(dense_inputs, inputs, strict=True) if pair[0] is not pair[1]]

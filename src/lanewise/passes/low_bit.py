@@ -4,6 +4,7 @@ dequantisation or a widening."""
 import numpy as np
 
 from lanewise.graph import NDArray, Node, Tensor
+from lanewise.graph.dims import product
 from lanewise.graph.tensor import F32, U16, U32
 from lanewise.ops.arithmetic import add
 from lanewise.ops.encodings import Floats, narrowest
@@ -14,6 +15,8 @@ from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: A smaller matrix stays in a cache as float32.
 _LARGE = 1 << 18
+#: With more rows, the arithmetic takes the time, and widening the weights would only add to it.
+_FEW_ROWS = 32
 
 
 @rewriting
@@ -34,7 +37,8 @@ def keep_halves_narrow(b: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(node.op, MatMul) or not has_constant_weights(node):
         return None
     (x, _, *bias), weights = node.inputs, parameters(node)[0]
-    if weights.ndim != 2 or weights.size < _LARGE:
+    rows = product(x.shape[:-1])
+    if weights.ndim != 2 or weights.size < _LARGE or (isinstance(rows, int) and rows > _FEW_ROWS):
         return None
     halves = None if _as_halves(weights[0]) is None else _as_halves(weights)
     if halves is None or 2 * np.count_nonzero(halves) < halves.size:

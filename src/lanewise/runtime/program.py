@@ -15,7 +15,7 @@ tables are 64-bit cells, and refer to one another by position:
 Whoever runs a program fills in the bases and the inputs' shapes. The binder does the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class Program:
     infos: tuple[StepInfo, ...]
     #: Whether an output may be the very memory of an input of its type.
     works_in_place: bool
+    #: For each output that may be the very memory of the input that it updates, that input.
+    updates: dict[int, int] = field(default_factory=dict)
 
     @property
     def ports(self) -> tuple[Tensor, ...]:

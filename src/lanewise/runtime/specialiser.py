@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from lanewise.base.lazy import cached_property
 from lanewise.base.scopes import Scope
 from lanewise.graph.checks import SizeError
 from lanewise.runtime.cpython.calls import Builtin, Call, Form, builtin_of
@@ -72,14 +73,23 @@ class Specialiser:
                     variant.calls[form] = Call(whole.linked, form)
             self._publish()
 
-    def _publish(self) -> None:
-        scope, machine = self._in_force
-        calls = [
+    @cached_property
+    def write(self) -> Builtin:
+        """As a bare `attempt`, but it takes an `out`. It is compiled only if it is needed."""
+        return builtin_of(self._calls(), self._clock)
+
+    def _calls(self) -> list[Call]:
+        machine = self._in_force[1]
+        return [
             call
             for variant in list(self._variants.values())
             if variant.executable and machine in (None, variant.executable.machine)
             for call in list(variant.calls.values())
         ]
+
+    def _publish(self) -> None:
+        scope, calls = self._in_force[0], self._calls()
+        vars(self).pop("write", None)
         is_bare = scope is None
         self.attempt = builtin_of(calls, self._clock, scope, is_bare=is_bare) if calls else _decline
         if fallback := self._fallback:

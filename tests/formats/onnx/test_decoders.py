@@ -72,7 +72,7 @@ def test_a_sliding_cache_keeps_the_last_positions(queries, total, kept):
     bias = floats(1, 4, queries, total)
     data, feeds = grouped(queries, [total - 1], *TABLES, None, bias, **attributes)
     (y, *caches), (expected, *theirs) = (
-        lw.load(data)(**feeds),
+        lw.load(data)(*feeds.values()),
         peers.results("onnxruntime", data, feeds),
     )
     assert_close(y, expected)
@@ -83,7 +83,7 @@ def test_padded_chunks_of_queries():
     counts, last_keys = [2, 3, 0], [4, 2, 7]
     more = *TABLES, *[None] * 7, Fed(I32(counts))
     data, feeds = grouped(3, last_keys, *more, capacity=12, do_rotary=1)
-    ours, theirs = lw.load(data)(**feeds), peers.results("onnxruntime", data, feeds)
+    ours, theirs = lw.load(data)(*feeds.values()), peers.results("onnxruntime", data, feeds)
     for at, (count, last) in enumerate(zip(counts, last_keys, strict=True)):
         assert_close(ours[0][at, :count], theirs[0][at, :count])
         assert_close(ours[1][at, :, : last + 1], theirs[1][at, :, : last + 1])
@@ -98,7 +98,7 @@ def test_queries_and_keys_are_normalised_before_they_turn():
         scaled = x / np.sqrt(np.mean(x**2, -1, keepdims=True) + F(epsilon)) * weight
         normal[name] = scaled.reshape(1, 3, -1)
     plain, _ = grouped(3, [5], *TABLES, do_rotary=1)
-    assert_close(lw.load(data)(**feeds)[0], peers.results("onnxruntime", plain, normal)[0])
+    assert_close(lw.load(data)(*feeds.values())[0], peers.results("onnxruntime", plain, normal)[0])
 
 
 def test_a_length_past_the_cache_is_an_error():
@@ -127,7 +127,7 @@ def test_sparse_attention(queries, total):
     binding.bind_ortvalue_output("k", values["x3"])
     binding.bind_ortvalue_output("v", values["x4"])
     session.run_with_iobinding(binding)
-    assert_close(lw.load(data)(**feeds)[0], binding.copy_outputs_to_cpu()[0])
+    assert_close(lw.load(data)(*feeds.values())[0], binding.copy_outputs_to_cpu()[0])
 
 
 def form(operator, *operands, tolerance=1e-5, **attributes):

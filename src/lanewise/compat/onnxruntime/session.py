@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lanewise.api.feeding import checked_inputs, in_order
-from lanewise.api.model import Model
+from lanewise.api.model import Model, run_into
 from lanewise.base.errors import ArgumentError, Error
 from lanewise.compat.onnxruntime import devices
 from lanewise.compat.onnxruntime.binding import IOBinding
@@ -158,13 +158,17 @@ class InferenceSession:
         try:
             if not iobinding.destinations:
                 raise ArgumentError(f"no output is bound; the model has {self._all_outputs}")
-            names = list(iobinding.destinations)
-            iobinding.deliver(self._results(names, iobinding.inputs, run_options))
+            bound = iobinding.destinations
+            iobinding.deliver(self._results(list(bound), iobinding.inputs, run_options, bound))
         except Error as error:
             raise as_kind(error, RuntimeError) from None
 
     def _results(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+        self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        destinations: Mapping[str, Any] | None = None,
     ) -> list[Any]:
         if options is not None:
             _check_not_terminated(options)
@@ -176,6 +180,8 @@ class InferenceSession:
             if trace := self._trace:
                 with trace.span("model_run", model.profile(feed, wanted, repeats=1)):
                     results = model.run(feed, wanted)
+            elif destinations and any(x is not None for x in destinations.values()):
+                results = run_into(model, feed, destinations)
             else:
                 results = model.run(feed, wanted)
         except Error as error:

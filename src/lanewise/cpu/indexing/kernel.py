@@ -10,8 +10,9 @@ from typing import Any, Generic, Literal, TypeAlias
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import product
 from lanewise.graph.tensor import F64, I64
-from lanewise.lang import Array, Lanes, Size, Vec, Work, as_scalar, convert, kernel
-from lanewise.lang.index import as_index
+from lanewise.lang import Array, Callee, Lanes, Size, Vec, Work, as_scalar, convert, kernel
+from lanewise.lang.control import when
+from lanewise.lang.index import as_condition, as_index, same
 from lanewise.lang.lanes import vectors
 from lanewise.lang.launch import fail_if
 from lanewise.lang.vec import clamp, lanes_of, maximum, minimum, select
@@ -96,6 +97,12 @@ def scatter(work: Work, x: Array, y: Lookup[Array], combine: str) -> None:
     for row in Work(0, product(rows)).over(*rows):  # type: ignore[arg-type]
         for destination, lanes in y.runs(row):
             destination[lanes] = _COMBINE[combine](destination[lanes], x[*row, lanes])
+
+
+@kernel
+def copy_unless_same(work: Work, x: Array, y: Array, copy: Callee) -> None:
+    with when(~as_condition(same(x.address, y.address))):
+        copy(work.start, work.stop)
 
 
 @kernel

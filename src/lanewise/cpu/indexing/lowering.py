@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lanewise.cpu.elementwise.maps import copy
-from lanewise.cpu.indexing.kernel import IndexedAxis, Lookup, count_up, gather, scatter
+from lanewise.cpu.elementwise.maps import copy, map_launch
+from lanewise.cpu.indexing.kernel import (
+    IndexedAxis,
+    Lookup,
+    copy_unless_same,
+    count_up,
+    gather,
+    scatter,
+)
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.graph import Dim, Op, Shape, View
@@ -79,7 +86,7 @@ def lower_scatter(
     reader = (
         GatherND(0, op.wraps) if isinstance(op, ScatterND) else GatherElements(op.axis, op.wraps)
     )
-    copy(plan, x, out.array)
+    _carry_over(plan, x, out.array)
     _scatter(plan, updates, out.array, reader, indices, op.combine)
 
 
@@ -87,7 +94,7 @@ def lower_scatter(
 def lower_update(
     op: DynamicUpdate, plan: Plan, x: View, update: View, starts: View, *, out: Output[View]
 ) -> None:
-    copy(plan, x, out.array)
+    _carry_over(plan, x, out.array)
     _scatter(plan, update, out.array, DynamicSlice(update.shape, op.clamps), starts, "replace")
 
 
@@ -99,6 +106,16 @@ def lower_range(op: Range, plan: Plan, start: View, step: View, *, out: Output[V
 def store_slice(plan: Plan, x: View, stack: View, index: View) -> None:
     """`stack[index] = x`, for a scalar index."""
     _scatter(plan, x, stack, Gather(0), index, "replace")
+
+
+def _carry_over(plan: Plan, x: View, out: View) -> None:
+    """Copies `x`, unless the caller turns out to have given its memory for the result too."""
+    if x == out or not (x.is_dense and out.is_dense):
+        copy(plan, x, out)
+        return
+    launch, items = map_launch(x.as_bits(), Output(out.as_bits()), plan.target)
+    cycles = 4 * x.size // plan.target.lanes
+    plan.run(copy_unless_same(x=x, y=out, copy=launch), items=items, cycles=cycles)
 
 
 def _scatter(plan: Plan, updates: View, out: View, reader: Op, indices: View, how: Combine) -> None:

@@ -68,6 +68,11 @@ def plan(graph: Graph, target: Target) -> Program:
         failures={number: _failure(x) for number, x in enumerate(steps) if x.fails},
         infos=tuple(step.info for step in steps),
         works_in_place=len(steps) == 1 and _is_one_map(graph),
+        updates={
+            at: inputs.index(updated[y])
+            for at, y in enumerate(graph.outputs)
+            if updated.get(y) in graph.inputs and graph.results.count(y) == 1
+        },
     )
 
 

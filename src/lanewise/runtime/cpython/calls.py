@@ -49,11 +49,12 @@ class Call:
 
         def row(operand: Any) -> tuple[int, ...]:
             if not isinstance(operand, type):
-                return id(type(operand)), id(operand), 0, 0, 0, 0, 0, 0
+                return id(type(operand)), id(operand), 0, 0, 0, 0, 0, 0, -1
             port = ports[at := next(numbers)]
             dtype = _shared_type(port.dtype)
             shape = (port.rank, address_of(declared[at]), program.shapes[at])
-            return id(operand), 0, at, id(dtype), port.dtype.itemsize, *shape
+            updated = program.updates.get(at - len(ports) + len(program.outputs), -1)
+            return id(operand), 0, at, id(dtype), port.dtype.itemsize, *shape, updated
 
         operands = (*form.operands, *[np.ndarray] * (len(ports) - given))
         rows, results = np.array(list(map(row, operands)), entry.OPERAND), len(program.outputs)
@@ -89,8 +90,8 @@ def builtin_of(
     `out` is likewise, or None for new arrays.
 
     Nothing fits a caller outside `scope`, nor arrays other than dense `ndarray`s of just the ports'
-    types, nor sizes that the binder refuses, nor an `out` that is read-only or overlaps another
-    array. The result is then None.
+    types, nor sizes that the binder refuses, nor an `out` that is read-only or overlaps an array
+    which it may not update. The result is then None.
 
     With a `fallback` it is `run(*operands, out)` instead, and passes on what does not fit. One
     that `is_bare` takes no scope, numbers or `out`: it is all that a model's start must compile.

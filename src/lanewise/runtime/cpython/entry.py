@@ -5,6 +5,7 @@ Each run borrows a workspace, so any number of threads may be in the same call a
 """
 
 import math
+from collections.abc import Iterator
 
 from lanewise.graph.tensor import F32, F64, I32, I64, U8
 from lanewise.lang import Array, IndexVar, Size, convert
@@ -39,8 +40,9 @@ from lanewise.runtime.walker import SUCCEEDED, bases_of, walk
 
 #: An argument of the Python `type`, or a result. It equals `constant`, unless that is 0: it is then
 #: an array or a number for the `port`. `declared` leads to the port's shape, with −1 for an open
-#: size, and `shape` is where a workspace has it.
-OPERAND = record_of("type constant port dtype item_bytes rank declared shape")
+#: size, and `shape` is where a workspace has it. A result may be the array of the port that it
+#: `updates`, unless that is −1.
+OPERAND = record_of("type constant port dtype item_bytes rank declared shape updates")
 CALL = record_of(
     # The rows of the operands, which those of the results follow, and how many there are of each.
     "rows operands results",
@@ -232,7 +234,8 @@ def _equip(record: Record, workspace: Record) -> None:
 def _checked_outs(
     record: Record, workspace: Record, given: Words, last: Size, require: Require
 ) -> Words:
-    """The arrays that `out`, at `last`, stands for. They are at address 0 if it is None."""
+    """The arrays that `out`, at `last`, stands for. They are at address 0 if it is None.
+    Among several, None asks for a new array."""
     operands, out, first = record["operands"], words(last)[0], IndexVar(0)
     with when(~as_condition(same(out, record["none"]))):
         require(record["takes_out"] > 0)
@@ -243,7 +246,7 @@ def _checked_outs(
             require(same(tuple_length(out), record["results"]))
             first.value = held(out).array.address
         outs = words(first.value)
-        for at in loop(record["results"]):
+        for at in _given_outs(record, outs):
             array, row = array_fields(outs[at]), _row(record, operands + at)
             require_dense(array, record["ndarray"], row["dtype"], require)
             require_shape(array, row["rank"], workspace.address + 8 * row["shape"], require)
@@ -251,16 +254,22 @@ def _checked_outs(
             start, size = array["data"], size_of(array) * row["item_bytes"]
             for earlier in loop(operands + at):
                 its_row = _row(record, earlier)
-                with when(same(its_row["type"], record["ndarray"])):
-                    place = choose(
-                        earlier < operands, given.array.address, first.value - 8 * operands
-                    )
-                    other = array_fields(words(place)[earlier])
+                place = choose(earlier < operands, given.array.address, first.value - 8 * operands)
+                other = array_fields(words(place)[earlier])
+                with when(same(other["type"], record["ndarray"])):
                     its_start, its_size = other["data"], size_of(other) * its_row["item_bytes"]
                     with when(both(start < its_start + its_size, its_start < start + size)):
-                        require(both(record["in_place"] > 0, same(row["dtype"], its_row["dtype"])))
+                        is_updated = as_condition(same(row["updates"], its_row["port"]))
+                        require(is_updated | (record["in_place"] > 0))
+                        require(same(row["dtype"], its_row["dtype"]))
                         require(both(same(start, its_start), same(size, its_size)))
     return words(first.value)
+
+
+def _given_outs(record: Record, outs: Words) -> Iterator[Size]:
+    for at in loop(record["results"]):
+        with when(~as_condition(same(outs[at], record["none"]))):
+            yield at
 
 
 def _results(record: Record, workspace: Record, outs: Words, require: Require) -> Size:
@@ -278,7 +287,10 @@ def _results(record: Record, workspace: Record, outs: Words, require: Require) -
         give_up_unless(result.value)
     for at in loop(record["results"]):
         row, array = _row(record, record["operands"] + at), IndexVar(0)
-        with either(outs.array.address > 0) as otherwise:
+        given = IndexVar(record["none"])
+        with when(outs.array.address > 0):
+            given.value = outs[at]
+        with either(~as_condition(same(given.value, record["none"]))) as otherwise:
             array.value = new_reference(outs[at])
             otherwise()
             shape = workspace.address + 8 * row["shape"]

@@ -11,7 +11,6 @@ from lanewise.formats.onnx.operators.attention import (
     split_heads,
     usual_scale,
 )
-from lanewise.ops.generators import counting
 from lanewise.formats.onnx.operators.microsoft_rotary import rotated
 from lanewise.formats.onnx.signatures import (
     AttributeGroup,
@@ -38,6 +37,7 @@ from lanewise.ops.arithmetic import (
     subtract,
 )
 from lanewise.ops.casts import Quantize, cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather
 from lanewise.ops.key_value_cache import AttentionScores, CachedAttention, WriteCache
 from lanewise.ops.normalization import rms_norm

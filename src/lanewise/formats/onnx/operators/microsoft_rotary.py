@@ -3,12 +3,12 @@
 import numpy as np
 
 from lanewise.formats.onnx.operators.attention import rotary_embedding
-from lanewise.ops.generators import counting
 from lanewise.formats.onnx.signatures import Ints, NoTranslationError, choice, translates
 from lanewise.graph import Builder, Tensor
 from lanewise.graph.tensor import I64
 from lanewise.ops.arithmetic import add, multiply
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather, GatherElements
 from lanewise.ops.shapes import move_axis, reshape, slice_axis
 
