@@ -149,7 +149,7 @@ def test_random_numbers_repeat_only_with_a_seed(work, seed):
     assert work.count("plan") == 2
 
 
-def test_types_that_numpy_lacks_are_loaded_without_the_cache():
+def test_a_type_that_numpy_lacks_is_the_same_on_each_load():
     data = from_text("g (bfloat16[4] x) => (float[4] y) {y = Cast<to = 1>(x)}")
     for _ in range(2):
         model = lw.load(data)

@@ -13,7 +13,7 @@ from lanewise.graph import View
 from lanewise.graph.backend import Tensors
 from lanewise.graph.dims import symbols_in
 from lanewise.graph.nodes import as_sequence
-from lanewise.graph.tensor import BOOL, I64
+from lanewise.graph.tensor import BOOL, I64, is_number_type
 from lanewise.graph.updates import originals
 from lanewise.lang import Array, Size, Status, Work, as_scalar, convert, kernel
 from lanewise.lang.control import finish, when
@@ -50,7 +50,7 @@ def _is_native(body: Body) -> bool:
     graph = body.optimised
     if graph is None or graph.requirements or any(node.unknowns for node in graph.nodes):
         return False
-    is_plain = all(x.dtype.kind in "biufc" for x in (*graph.inputs, *graph.outputs))
+    is_plain = all(is_number_type(x.dtype) for x in (*graph.inputs, *graph.outputs))
     return is_plain and all(map(CPU.has_kernel, graph.nodes))
 
 

@@ -80,6 +80,16 @@ class OnDevice:
     dtype: DType
 
 
+def is_bfloat16(dtype: DType) -> bool:
+    """NumPy has it only from the package ml_dtypes, which comes with onnx."""
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
+def is_number_type(dtype: DType) -> bool:
+    """Whether kernels can hold and move it."""
+    return dtype.kind in "biufc" or is_bfloat16(dtype)
+
+
 def require_within_limits(shape: Shape, dtype: DType) -> None:
     """For a tensor that a file names. Its open sizes are held to the limits by each run."""
     limits.require("rank", len(shape), "a tensor has {} axes")

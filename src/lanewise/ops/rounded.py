@@ -18,14 +18,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph import Checks, Dim, DType, NDArray, Op, Tensor
+from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.dims import ceil_div, round_up
-from lanewise.graph.tensor import F32, F64, I16, I32, U16, U32
+from lanewise.graph.tensor import F32, F64, I16, I32
 from lanewise.lang import Vec, select
 from lanewise.lang.dots import BFLOAT16, INT16, MOST_PAIR_WEIGHT, Dot
 from lanewise.lang.isa import isa
+from lanewise.ops.bfloat16 import ToBfloat16, bfloat16_bits, bfloat16_values
 from lanewise.ops.convolution import Conv
-from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.matmul import MatMul
 
 INT16_LENGTH = 32767
@@ -95,7 +95,7 @@ class Rounding:
         lanes = lanes.reshape(*lanes.shape[:-1], lanes.shape[-1] // self.record, self.record)
         values = lanes[..., : self.steps].view(self.dot.weights if are_weights else self.dot.inputs)
         if self.dot == BFLOAT16:
-            numbers = from_bfloat16_bits(values).astype(F64)
+            numbers = bfloat16_values(values).astype(F64)
         else:
             zero = 0 if are_weights or self.trailer < 2 else lanes[..., -1:]
             numbers = (values.astype(F64) - zero) * lanes[..., self.steps, None].view(F32)
@@ -124,17 +124,6 @@ def _records(values: NDArray, scale: NDArray | None = None, last: NDArray | None
     return records.reshape(*records.shape[:-2], records.shape[-2] * records.shape[-1])
 
 
-def bfloat16_bits(x: NDArray) -> NDArray:
-    """Float32 rounded to nearest, ties to even."""
-    bits = x.view(U32)
-    rounded = (bits + (0x7FFF + (bits >> 16 & 1)) >> 16).astype(U16)
-    return np.where(np.isnan(x), U16.type(0x7FC0), rounded)
-
-
-def from_bfloat16_bits(bits: NDArray) -> NDArray:
-    return np.asarray(bits.astype(U32) << 16).view(F32)
-
-
 @dataclass(frozen=True)
 class RoundRows(Op):
     """`(x, factors?)`: the records of each row of x · factors, or of each of its `groups`."""
@@ -156,17 +145,9 @@ class RoundRows(Op):
 
 
 @dataclass(frozen=True)
-class ToBfloat16(Elementwise):
+class RoundToBfloat16(ToBfloat16):
     """A row of these bits is already its records, so any kernel can round as it stores.
     Subnormal numbers may become 0, as they do in the dot product."""
-
-    name = "to_bfloat16"
-
-    def result_type(self, check: Checks, *inputs: Tensor) -> DType:
-        return U16
-
-    def reference(self, x: NDArray) -> NDArray:
-        return bfloat16_bits(x.astype(F32))
 
     def vector(self, x: Vec) -> Vec:
         return isa().bfloat16_inputs(x)

@@ -18,7 +18,7 @@ from lanewise.ops.convolution import Conv
 from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Reshape, Slice, Transpose
-from lanewise.ops.rounded import Rounded, Rounding, RoundRows, ToBfloat16
+from lanewise.ops.rounded import Rounded, Rounding, RoundRows, RoundToBfloat16
 from lanewise.ops.shapes import move_axis, reshape
 from lanewise.ops.windows import Window
 from lanewise.passes.rewriting import Rewriter, rewrite, rewriting
@@ -195,4 +195,4 @@ def _as_bfloat16(b: Rewriter, x: Tensor) -> Tensor:
     node = b.producer(x)
     if node and isinstance(node.op, Reshape | Transpose) and b.has_one_reader(x):
         return b.apply(node.op, _as_bfloat16(b, node.inputs[0]))
-    return b.apply(ToBfloat16(), x)
+    return b.apply(RoundToBfloat16(), x)

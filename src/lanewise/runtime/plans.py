@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.graph import NDArray
+from lanewise.graph.tensor import is_bfloat16
 from lanewise.lang.host import REFERENCE, WEBGPU
 from lanewise.llvm.build import PLANNED, build_of
 from lanewise.llvm.cache import LEAST_MAPPED_BYTES, DiskCache
@@ -28,6 +29,7 @@ _MOST_WRITES = 8
 #: What a plan may be made of. Anything else may mean something else in another process.
 _PURE_MODULES = {
     "lanewise", "numpy", "builtins", "math", "_operator", "functools", "collections", "pkgutil",
+    "ml_dtypes",
 }  # fmt: skip
 
 
@@ -92,6 +94,8 @@ class _Pickler(pickle.Pickler):
             return _this_machine, ()
         if isinstance(value, np.dtype) and value.isbuiltin == 1:
             return np.dtype, (value.char,)  # The native call knows a type by its identity.
+        if isinstance(value, np.dtype) and is_bfloat16(value):
+            return np.dtype, (value.type,)
         named = (
             value if isinstance(value, type | FunctionType | BuiltinFunctionType) else type(value)
         )

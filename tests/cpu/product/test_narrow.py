@@ -11,9 +11,10 @@ from lanewise.lang.dots import BFLOAT16, INT16, UINT8_IN_PAIRS, narrow_dots
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
 from lanewise.ops.activations import relu
+from lanewise.ops.bfloat16 import bfloat16_bits, bfloat16_values
 from lanewise.ops.convolution import Conv
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.rounded import Rounded, Rounding, bfloat16_bits, from_bfloat16_bits
+from lanewise.ops.rounded import Rounded, Rounding
 from lanewise.ops.softmax import Softmax
 from lanewise.ops.windows import Window
 from lanewise.passes.narrowing import Option, narrow, worthwhile
@@ -101,7 +102,7 @@ def test_a_product_of_two_activations(target, dot):
 def test_int16_beats_bfloat16_where_large_inputs_meet_small_weights():
     sizes = np.exp2(rng.integers(-12, 13, 150)).astype("f4")
     x, weights = noise(13, 150) * sizes, noise(150, 20) / sizes[:, None]
-    coarse = [from_bfloat16_bits(bfloat16_bits(y)).astype(float) for y in (x, weights)]
+    coarse = [bfloat16_values(bfloat16_bits(y)).astype(float) for y in (x, weights)]
     truth = x.astype(float) @ weights
     assert error(run(times(weights), None, INT16, x), truth) < error(np.matmul(*coarse), truth) / 4
 

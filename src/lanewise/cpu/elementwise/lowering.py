@@ -7,6 +7,7 @@ from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.graph import Tensor, View
 from lanewise.graph.backend import Tensors, always, on_numbers
+from lanewise.graph.tensor import is_bfloat16, is_number_type
 from lanewise.ops.casts import Widened
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Fused
@@ -15,7 +16,9 @@ from lanewise.ops.windows import Window
 
 
 def _has_formula(op: Elementwise, inputs: Tensors, outputs: Tensors) -> bool:
-    return op.has_formula(inputs[0].dtype) and on_numbers(op, inputs, outputs)
+    # Only the conversions meet bfloat16.
+    others = [x for x in (*inputs, *outputs) if not is_bfloat16(x.dtype)]
+    return op.has_formula(inputs[0].dtype) and on_numbers(op, others, ())
 
 
 @CPU.lowers(Elementwise, when=_has_formula, takes_epilogue=True)
@@ -38,7 +41,7 @@ def lower_fused(op: Fused, plan: Plan, *inputs: View, out: Output[View]) -> None
 
 
 def _is_copied(op: Movement, inputs: Tensors, outputs: Tensors) -> bool:
-    return outputs[0].dtype.kind in "biufc" and not (isinstance(op, Pad) and op.repeats(inputs[0]))
+    return is_number_type(outputs[0].dtype) and not (isinstance(op, Pad) and op.repeats(inputs[0]))
 
 
 @CPU.lowers(Movement, when=_is_copied)

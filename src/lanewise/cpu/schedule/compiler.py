@@ -7,6 +7,7 @@ from lanewise.cpu.families import CPU
 from lanewise.cpu.precision import options
 from lanewise.cpu.schedule.tables import plan
 from lanewise.graph import Graph, Node, Tensor
+from lanewise.graph.tensor import is_number_type
 from lanewise.lang.host import REFERENCE
 from lanewise.llvm import code
 from lanewise.ops.casts import Widened
@@ -34,7 +35,7 @@ def optimised(graph: Graph, machine: Machine) -> Graph:
 
 
 def is_all_native(graph: Graph, machine: Machine) -> bool:
-    is_plain = all(x.dtype.kind in "biufc" for x in (*graph.inputs, *graph.results))
+    is_plain = all(is_number_type(x.dtype) for x in (*graph.inputs, *graph.results))
     return machine.target != REFERENCE and is_plain and all(is_native(x) for x in graph.nodes)
 
 

@@ -12,12 +12,12 @@ import onnx
 
 from lanewise.base.errors import UnsupportedError
 from lanewise.formats.onnx import trusted
-from lanewise.formats.onnx.operators.conversions import converted, wide_type
+from lanewise.formats.onnx.operators.conversions import operand, result
 from lanewise.formats.onnx.signatures import TensorList, Value
 from lanewise.formats.onnx.structure import Call
 from lanewise.formats.onnx.tensors import TEXT, is_plain
 from lanewise.graph import Builder, DType, NDArray, Tensor
-from lanewise.graph.tensor import F16, F32, I64
+from lanewise.graph.tensor import F16, F32, I64, is_bfloat16
 from lanewise.ops.indexing import Gather
 from lanewise.ops.long_tail import OnNumpy
 
@@ -31,7 +31,8 @@ def would_help(call: Call, inputs: Sequence[Value]) -> bool:
     if schema is None or not unusual or call.bodies or call.operator in _UNTIED:
         return False
     return all(
-        _spelled(dtype) in _formal(schema.inputs, at).types
+        # PyTorch writes bfloat16 into opsets that allow an operator only the other floats.
+        _spelled(F32 if is_bfloat16(dtype) else dtype) in _formal(schema.inputs, at).types
         for at, x in unusual.items()
         for dtype in (x.dtype, I64 if x.dtype == TEXT else x.dtype)
     )
@@ -43,7 +44,7 @@ def apply(
     schema, unusual, plain = trusted.schema_of(call), _unusual(call, inputs), list(inputs)
     texts = {at: x for at, x in unusual.items() if x.dtype == TEXT}
     for at, x in unusual.items():
-        plain[at] = converted(b, x, F32 if x.dtype == F16 else wide_type(x.dtype))
+        plain[at] = operand(b, x)
     if texts:
         results = (((None,), TEXT), *((x.shape, I64) for x in texts.values()))
         words, *places = b.apply_all(OnNumpy("number_strings", _numbered, results), *texts.values())
@@ -57,11 +58,7 @@ def apply(
         dtype = tied.get(_formal(schema.outputs, at).type_str)
         if y is None or dtype is None:
             return y
-        return (
-            b.apply(Gather(0), words, y)
-            if dtype == TEXT
-            else converted(b, y, dtype, saturate=False)
-        )
+        return b.apply(Gather(0), words, y) if dtype == TEXT else result(b, y, dtype)
 
     return [restored(*each) for each in enumerate(run(plain))]
 

@@ -12,7 +12,7 @@ from lanewise.base.errors import needing_memory
 from lanewise.base.memory import address_of
 from lanewise.base.scopes import BLOCKS, Scope
 from lanewise.graph import DType, NDArray
-from lanewise.graph.tensor import F32, F64, U8
+from lanewise.graph.tensor import F32, F64, U8, is_bfloat16
 from lanewise.lang.host import REFERENCE, find_target
 from lanewise.runtime.cpython import entry
 from lanewise.runtime.cpython.objects import CPYTHON, builtin_maker
@@ -137,7 +137,9 @@ def dense(array: NDArray, dtype: DType) -> NDArray:
 
 @lru_cache(64)
 def _shared_type(dtype: DType) -> DType | None:
-    """The one object by which the entry knows a type. It takes only NumPy's own numbers."""
+    """The one object by which the entry knows a type. It takes only the numbers of kernels."""
+    if is_bfloat16(dtype):
+        return np.dtype(dtype.type)
     is_plain = dtype.kind in "biufc" and dtype.isbuiltin != _USER_DEFINED
     return np.dtype(dtype.str) if is_plain else None
 

@@ -1,5 +1,7 @@
 """To and from the types that no operator computes on: bfloat16, 8 bits and fewer, and strings."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
@@ -7,12 +9,32 @@ from lanewise.formats.onnx.operators.text import cast_text
 from lanewise.formats.onnx.signatures import AnyTensor, choice, translates
 from lanewise.formats.onnx.tensors import TEXT, is_plain
 from lanewise.graph import Builder, DType, NDArray, Tensor
-from lanewise.graph.tensor import F32, F64, I8, U8
+from lanewise.graph.tensor import F16, F32, F64, I8, U8, is_bfloat16
+from lanewise.ops.bfloat16 import FromBfloat16, ToBfloat16
 from lanewise.ops.casts import cast
 from lanewise.ops.long_tail import OnNumpy
 
 #: The least fraction from which `frexp`'s exponent is the result, and not the one below it.
 _ROUNDS_UP_FROM = {"up": np.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
+
+
+@dataclass(frozen=True)
+class _Result(ToBfloat16):
+    """The rounding of an operator's result, which the next operator may look behind."""
+
+
+def operand(b: Builder, x: Tensor) -> Tensor:
+    """`x` in a type to compute in. As for float16, float32 is kept between bfloat16 operators."""
+    node = b.producer(x)
+    if node and isinstance(node.op, _Result):
+        return node.inputs[0]
+    return converted(b, x, F32 if x.dtype == F16 else wide_type(x.dtype))
+
+
+def result(b: Builder, y: Tensor, dtype: DType) -> Tensor:
+    if is_bfloat16(dtype):
+        return b.apply(_Result(dtype), cast(b, y, F32))
+    return converted(b, y, dtype, saturate=False)
 
 
 def wide_type(dtype: DType) -> DType:
@@ -25,6 +47,8 @@ def wide_type(dtype: DType) -> DType:
 def widened(b: Builder, x: Tensor) -> Tensor:
     if is_plain(x.dtype) or x.dtype == TEXT:
         return x
+    if is_bfloat16(x.dtype):
+        return b.apply(FromBfloat16(), x)
     return b.apply(OnNumpy("widen", np.asarray, ((x.shape, wide_type(x.dtype)),)), x)
 
 
@@ -39,6 +63,8 @@ def converted(
         x = cast_text(b, x, wide)
     if wide == dtype:
         return cast(b, x, dtype)
+    if is_bfloat16(dtype):
+        return b.apply(ToBfloat16(dtype), cast(b, x, F32))
     settings = (dtype, saturate, choice("round_mode", round_mode, _ROUNDS_UP_FROM))
     return b.apply(OnNumpy("narrow", _narrowed, ((x.shape, dtype),), settings), x)
 

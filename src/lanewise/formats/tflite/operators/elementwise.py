@@ -9,9 +9,10 @@ from lanewise.formats.tflite.builtins import ACTIVATIONS
 from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.schema import BFLOAT16
 from lanewise.formats.tflite.tensors import quant_of, range_of
-from lanewise.graph import NDArray, Op, Tensor
+from lanewise.graph import Op, Tensor
 from lanewise.graph.tensor import F16, F32
 from lanewise.ops import activations, arithmetic, elementary, rounding, shapes
+from lanewise.ops.bfloat16 import FromBfloat16, ToBfloat16
 from lanewise.ops.casts import cast, dequantize
 from lanewise.ops.long_tail import OnNumpy
 
@@ -154,7 +155,7 @@ def cast_to(call: Call) -> Tensor:
     if x.dtype.kind == "c" != dtype.kind:
         x = b.apply(OnNumpy("real", np.real, ((x.shape, np.finfo(x.dtype).dtype),)), x)
     if call.stored_output().type == BFLOAT16:
-        return b.apply(OnNumpy("bfloat16", _as_bfloat16, ((x.shape, F32),)), cast(b, x, F32))
+        return b.apply(FromBfloat16(), b.apply(ToBfloat16(), cast(b, x, F32)))
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return cast(b, x, dtype)
     # Floats saturate, and NaN counts as too large. The float just past the range is exact.
@@ -163,13 +164,6 @@ def cast_to(call: Call) -> Tensor:
     fits = b.apply(arithmetic.less, x, float(most + 1))
     whole = cast(b, b.apply(arithmetic.maximum, x, least), dtype)
     return b.apply(arithmetic.Where(), fits, whole, most)
-
-
-def _as_bfloat16(x: NDArray) -> NDArray:
-    """Rounded to the upper 16 bits, with ties to even."""
-    bits = x.view(np.uint32)
-    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16
-    return np.where(np.isnan(x), x, rounded.view(F32))
 
 
 @translates("QUANTIZE", "DEQUANTIZE", inputs=1)
