@@ -29,7 +29,7 @@ def test_nothing_crosses_between_operators(monkeypatch):
     a, x = noise(6, 9), noise(9)
     there = lw.to_device(a), lw.to_device(x)
     with monkeypatch.context() as patch:
-        for name in ("download", "start_reading"):
+        for name in ("download", "read"):
             patch.delattr(Device, name)
         y = lw.softmax(lw.leaky_relu(lw.gemv(*there, bias=[1] * 6), 0.5) * 2 - there[0] @ there[1])
     assert isinstance(y, lw.DeviceArray)

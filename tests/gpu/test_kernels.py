@@ -73,6 +73,15 @@ def test_reductions(either_size, axis):
     check(lambda x: (lw.mean(x, axis) + 1, lw.min(x, axis)), noise(2, 13, 21, 19))
 
 
+def test_few_long_reductions_are_split(device):
+    x, vector = noise(3, 9001), noise(9001)
+    x[2, -1] = NAN
+    check(lambda x: (x.max(1), lw.mean(x[:2]) + 1), x)
+    check(lambda *xs: lw.gemv(*xs, trans=True, relu=True), x.T.copy(), vector, noise(3))
+    with lw.configure(target="gpu"):
+        assert len(lw.trace(lw.sum, x).steps()) > 1
+
+
 def test_reductions_of_special_values_and_of_nothing(device):
     x = np.float32([[1, NAN, 2], [1, -NAN, 2], [-INF, -INF, -INF], [1e-40, 2e-40, -INF]])
     check(lambda x: (x.max(1), x.min(1), x.sum(1)), x, tolerance=0)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,14 @@ class Launch(NamedTuple):
     pipeline: Any
     bindings: Any
     grid: tuple[int, int]
+
+
+class Copy(NamedTuple):
+    """Of a whole buffer, to an offset in another."""
+
+    source: Any
+    destination: Any
+    offset: int = 0
 
 
 class Device:
@@ -161,8 +170,8 @@ class Device:
         bindings = self._device.create_bind_group(layout=layout, entries=entries)
         return Launch(pipeline, bindings, step.grid)
 
-    def encoded(self, launches: Iterable[Launch], copies: Iterable[tuple[Any, Any]] = ()) -> Any:
-        """Commands for the launches, and then for copies between whole buffers."""
+    def encoded(self, launches: Iterable[Launch], copies: Iterable[Copy] = ()) -> Any:
+        """Commands for the launches, and then for the copies."""
         encoder = self._device.create_command_encoder()
         steps = encoder.begin_compute_pass()
         for pipeline, bindings, grid in launches:
@@ -170,31 +179,36 @@ class Device:
             steps.set_bind_group(0, bindings)
             steps.dispatch_workgroups(*grid)
         steps.end()
-        for source, destination in copies:
-            encoder.copy_buffer_to_buffer(source, 0, destination, 0, source.size)
+        for source, destination, offset in copies:
+            encoder.copy_buffer_to_buffer(source, 0, destination, offset, source.size)
         return encoder.finish()
 
     def submit(self, commands: Any) -> None:
         """It must follow `upload` or `encoded`. Those report a lost device, where this aborts."""
         self._device.queue.submit([commands])
 
-    def start_reading(self, staging: Memory) -> Any:
-        return staging.buffer.map_async("READ_NOSYNC")
+    def staged(self, sources: Sequence[Memory]) -> tuple[Memory, list[Copy]]:
+        """One buffer that the CPU can read, and the copies that gather `sources` in it."""
+        *offsets, size = accumulate((x.buffer.size for x in sources), initial=0)
+        staging = self.allocate(size, "staging")
+        pairs = zip(sources, offsets, strict=True)
+        return staging, [Copy(x.buffer, staging.buffer, offset) for x, offset in pairs]
 
-    def finish_reading(self, staging: Memory, promise: Any, into: NDArray) -> None:
+    def read(self, staging: Memory, copies: Sequence[Copy], into: Sequence[NDArray]) -> None:
+        """Waits for copies that were submitted."""
         try:
-            promise.sync_wait()
+            staging.buffer.map_sync("READ_NOSYNC")
         except RuntimeError:
             raise self._lost() from None
-        data = np.frombuffer(staging.buffer.read_mapped(copy=False), np.uint8, into.nbytes)
-        into.reshape(-1).view(np.uint8)[:] = data
-        del data
+        with staging.buffer.read_mapped(copy=False) as data:
+            for copy, x in zip(copies, into, strict=True):
+                x.reshape(-1).view(np.uint8)[:] = data[copy.offset : copy.offset + x.nbytes]
         staging.buffer.unmap()
 
     def download(self, memory: Memory, into: NDArray) -> None:
-        staging = self.allocate(into.nbytes, "staging")
-        self.submit(self.encoded((), [(memory.buffer, staging.buffer)]))
-        self.finish_reading(staging, self.start_reading(staging), into)
+        staging, copies = self.staged([memory])
+        self.submit(self.encoded((), copies))
+        self.read(staging, copies, [into])
 
     def wait(self) -> None:
         """Until all that was submitted is done."""

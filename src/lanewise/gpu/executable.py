@@ -85,19 +85,16 @@ class GpuExecutable(Executable):
         device = self._device
         with device.in_use():
             outputs = self._allocated()
-            staging = [device.allocate(size, "staging") for *_, size in self._results]
+            staging, copies = device.staged(outputs)
             inputs = list(map(device.upload, arrays))
-            bound = self._bind(inputs + outputs, staging)
-            copies = [(a.buffer, b.buffer) for a, b in zip(outputs, staging, strict=True)]
+            bound = self._bind(inputs + outputs, [staging])
             is_ready = bound.encoded and inputs
             device.submit(
                 bound.encoded.pop() if is_ready else device.encoded(bound.launches, copies)
             )
-            promises = list(map(device.start_reading, staging))
             bound.encoded[:] = [device.encoded(bound.launches, copies)]
             results = [np.empty(shape, dtype) for shape, dtype, _ in self._results]
-            for each in zip(staging, promises, results, strict=True):
-                device.finish_reading(*each)
+            device.read(staging, copies, results)
         return results
 
     def _on_device(self, arrays: Sequence[Any], kind: type[Resident]) -> list[Resident]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from lanewise.gpu.lowering import Plan
-from lanewise.gpu.wgsl.memory import Array, Output, in_vectors, vector_at
+from lanewise.gpu.wgsl.memory import LANES, Array, Output, in_vectors, is_aligned, vector_at
 from lanewise.gpu.wgsl.shader import Shader, every, power_of_two
 from lanewise.gpu.wgsl.teams import Team
 from lanewise.graph import View
@@ -53,6 +53,7 @@ class Rows:
         reduces: bool = False,
     ) -> None:
         first, count = views[0], len(views)
+        axes = [axis % first.rank for axis in axes]
         order = sorted(range(first.rank), key=lambda axis: -abs(int(first.strides[axis])))
         long = [axis for axis in order if first.shape[axis] != 1]
         self._along = along = not long or long[-1] in axes
@@ -75,8 +76,11 @@ class Rows:
         self._plan, self._out = plan, out.array.buffer
         self._team = team = Team(k, rows, size, adjacent=along)
         self._row = self._unravel(team.item, is_inner=not along)
-        self.arrays = [Array(k, view) for view in merged[:count]]
-        self._y = Output(k, out.with_parts(merged[count:]))
+        # Where lanes are loaded one by one, members take turns, so that each load is coalesced.
+        takes_turns = along and len(self._inner) == 1 and not is_aligned(merged[0])
+        self._pitch = pitch = size if takes_turns else 1
+        self.arrays = [Array(k, view, pitch) for view in merged[:count]]
+        self._y = Output(k, out.with_parts(merged[count:]), pitch=pitch)
         self._trips: int = ceil_div(self._steps, size)
         self._held: list[tuple[Place, str]] = []
 
@@ -88,10 +92,11 @@ class Rows:
         """Loops over this thread's share of its row."""
         k, team = self.k, self._team
         trips = self._trips if self.fits_registers else round_up(self._trips, _HELD)
-        steps = k.number(self._steps)
+        is_by_element = self._pitch > 1
+        steps = k.number(self._inner[0] if is_by_element else self._steps)
         for trip in k.loop(trips, _HELD):
-            step = k.let(f"{trip} * {team.size}u + {team.member}")
-            at = self._unravel(step, is_inner=self._along)
+            step = k.let(f"{trip} * {team.size * (LANES if is_by_element else 1)}u + {team.member}")
+            at = [step] if is_by_element else self._unravel(step, is_inner=self._along)
             position = self._row + at if self._along else at + self._row
             yield Place(position, k.let(f"{step} < {steps}"))
 
@@ -107,7 +112,7 @@ class Rows:
         """Which of a vector's lanes belong to the row."""
         if not self._along:
             return place.inside
-        lanes = f"{place.position[-1]} + vec4u(0u, 1u, 2u, 3u)"
+        lanes = f"{place.position[-1]} + vec4u(0u, 1u, 2u, 3u) * {self._pitch}u"
         return f"vec4<bool>({place.inside}) & ({lanes} < vec4u({self.k.number(self._inner[-1])}))"
 
     def combined(self, value: str, combine: str, element: str = "f32") -> str:

@@ -27,23 +27,31 @@ def vector_at(k: Shader, index: str, shape: Sequence[Dim]) -> list[str]:
     return [*outer, k.let(f"{last} * {LANES}u")]
 
 
+def _strides(view: View) -> list[int]:
+    return [0 if size == 1 else int(x) for size, x in zip(view.shape, view.strides, strict=True)]
+
+
+def is_aligned(view: View) -> bool:
+    """Whether each row is dense, and starts on a vector's boundary."""
+    *outer, step = _strides(view)
+    return step == 1 and not any(x % LANES for x in (view.offset, *outer))
+
+
 class Array:
-    def __init__(self, k: Shader, view: View) -> None:
-        self._k, self._view = k, view
-        *outer, step = strides = [
-            0 if size == 1 else int(x) for size, x in zip(view.shape, view.strides, strict=True)
-        ]
+    """Its lanes are `pitch` elements apart. If that is not 1, a position may start anywhere."""
+
+    def __init__(self, k: Shader, view: View, pitch: int = 1) -> None:
+        self._k, self._view, self._pitch = k, view, pitch
+        strides = _strides(view)
         self._offset = k.number(view.offset)
         self._strides = [literal(x) if x in (0, 1) else k.number(x) for x in strides]
         self._length = k.number(view.shape[-1])
-        self._has_tail = view.shape[-1] % LANES != 0
+        self._has_tail = view.shape[-1] % (LANES * pitch) != 0
         self._is_half = view.dtype == F16
         #: WGSL has no integers below 32 bits, so several share a word.
         self._per_word = 1 if self._is_half else 4 // view.dtype.itemsize
-        self._is_repeated = step == 0
-        self._is_aligned = step == self._per_word == 1 and not any(
-            x % LANES for x in (view.offset, *outer)
-        )
+        self._is_repeated = strides[-1] == 0
+        self._is_aligned = pitch == self._per_word == 1 and is_aligned(view)
         # Every buffer is padded to whole vectors, so a tail that ends it may be stored whole.
         end = (view.offset + view.shape[-1]) * view.dtype.itemsize
         self._may_spill = not self._has_tail or end == view.buffer.size
@@ -87,13 +95,11 @@ class Array:
         return self._k.let(" + ".join([self._offset, *terms]))
 
     def _lane_addresses(self, address: str) -> list[str]:
-        addresses = [address]
-        for _ in range(1, LANES):
-            addresses.append(self._k.let(f"{addresses[-1]} + {self._strides[-1]}"))
-        return addresses
+        lanes = range(0, LANES * self._pitch, self._pitch)
+        return [self._k.let(f"{address} + {lane}u * {self._strides[-1]}") for lane in lanes]
 
     def _has_lane(self, position: Sequence[str], lane: int) -> str:
-        return f"{position[-1]} + {lane}u < {self._length}"
+        return f"{position[-1]} + {lane * self._pitch}u < {self._length}"
 
     def _field(self, address: str) -> str:
         width = 32 // self._per_word
@@ -119,9 +125,11 @@ class Array:
 class Output:
     """An array whose stores go through the fused epilogue."""
 
-    def __init__(self, k: Shader, out: Destination[View], dtype: DType = F32) -> None:
+    def __init__(
+        self, k: Shader, out: Destination[View], dtype: DType = F32, pitch: int = 1
+    ) -> None:
         self._k, self._out = k, out
-        self._array, *self._operands = (Array(k, part) for part in out.parts)
+        self._array, *self._operands = (Array(k, part, pitch) for part in out.parts)
         self._dtype = dtype
 
     def operands(self, position: Sequence[str], inside: str = "true") -> list[str]:
