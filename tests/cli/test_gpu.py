@@ -30,6 +30,10 @@ def test_check_says_which_operator_has_no_kernel(lanewise, device):
     assert "no kernel for attention" in outcome.err
 
 
+def test_compile_does_not_claim_to_cache(lanewise, device, model):
+    assert "nothing to cache" in lanewise.attempt("compile", model, "--target", "gpu").err
+
+
 def test_bench_of_an_operator(lanewise, device):
     options = ("--target", "gpu", "--repeats", "1", "--against", "copy")
     (race,) = lanewise.json("bench", "--operator", "relu", "--shape", "64", *options)["races"]

@@ -39,6 +39,8 @@ def command(
             advance(file.name)
             start, before = time.perf_counter(), counts.compiled
             model = file.load(threads=threads, target=target, precision=precision)
+            if model.adapter:
+                raise Error("target 'gpu' has nothing to cache: the GPU's driver keeps its shaders")
             _try_out(file.name, model, feeds_for_timing(model, (), shapes or ()).arrays)
             if model.format == "tflite":
                 _compile_for_interpreter(file.name, model, shapes or ())
