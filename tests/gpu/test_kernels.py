@@ -12,7 +12,9 @@ from tests.support import noise
 INF, NAN = np.inf, np.nan
 
 
-@pytest.fixture(params=[1, 1 << 16], ids=["large work", "small work"])
+@pytest.fixture(
+    params=[pytest.param(1, marks=pytest.mark.slow), 1 << 16], ids=["large work", "small work"]
+)
 def either_size(request, device, monkeypatch):
     """Small arrays take the tiles and loops of large ones if few threads fill the device."""
     monkeypatch.setattr(Plan, "busy_threads", request.param)
@@ -62,7 +64,7 @@ def test_softmax_of_special_values(device):
     check(lw.softmax, np.float16([65504, 65504, 0]))
 
 
-@pytest.mark.parametrize("length", [77, 40000])
+@pytest.mark.parametrize("length", [77, pytest.param(40000, marks=pytest.mark.slow)])
 def test_norms_far_from_zero(device, length):
     x, scale = noise(3, length) + 30, noise(length)
     check(lambda x, scale: (lw.layer_norm(x, scale, scale), lw.rms_norm(x)), x, scale)

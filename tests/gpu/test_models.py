@@ -11,18 +11,18 @@ from lanewise.bench.agreement import oracle
 from lanewise.bench.operator_cases import CORE_ACTIVATIONS
 from lanewise.bench.zoo import models
 from lanewise.gpu.device import Device
-from tests.support import assert_close, noise
+from tests.support import assert_close, examples, noise
 
 pytestmark = pytest.mark.usefixtures("device")
 QUICK = "tiny_resnet8_f32.tflite"
+#: These have every family of kernels. The software driver takes a minute to compile the rest.
+SLOW = ["mp_selfie_segmentation.tflite", "ultraface_rfb320.onnx"]
+if examples(1) > 1:
+    SLOW += [file for file in models("float") if file not in (QUICK, *SLOW)]
 
 
 @pytest.mark.parametrize(
-    "file",
-    [
-        pytest.param(file, marks=() if file == QUICK else pytest.mark.slow)
-        for file in (*models("float"), "ultraface_rfb320.onnx")
-    ],
+    "file", [QUICK, *(pytest.param(file, marks=pytest.mark.slow) for file in SLOW)]
 )
 def test_float_models_are_right(zoo, file):
     path, inputs = zoo(file), zoo.inputs(file)

@@ -39,6 +39,7 @@ def test_no_adapter(device):
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_forked_child_and_then_a_lost_device(device):
     code = """
         import os
