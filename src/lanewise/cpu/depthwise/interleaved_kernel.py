@@ -7,6 +7,7 @@ Where that leaves a row to spare, the same lanes serve two rows of the output.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.output import Output
@@ -20,7 +21,7 @@ from lanewise.lang.control import loop, when
 from lanewise.lang.dots import Dot
 from lanewise.lang.index import both, choose, least, most
 from lanewise.lang.lanes import vectors
-from lanewise.lang.shuffles import interleave
+from lanewise.lang.shuffles import interleave, shuffle
 from lanewise.ops.windows import Window
 
 
@@ -53,6 +54,7 @@ def convolve_channels(
     size = target().lanes * dot.depth
     #: How far apart neighbours in a row of the input lie in the buffer.
     pitch = size // joining.of_input
+    depth = min(dot.depth, down.size + (patch.rows - 1) * (down.stride // down.dilation))
     padding = Array.on_stack((size,), x.dtype)
     for image, band, segment in work.over(batch, *patch.grid(height, width)):
         top, left = band * patch.rows, segment * patch.columns
@@ -65,7 +67,7 @@ def convolve_channels(
         for block in vectors(channels, width=size):
             lanes = block if joining.of_input == 1 else Lanes.whole(0, size)
             for group in loop(buffer.shape[0]):
-                rows = [down.source(top, tap) for tap in Span(group * dot.depth, dot.depth)]
+                rows = [down.source(top, tap) for tap in Span(group * dot.depth, depth)]
                 line = buffer.at(group, slice(ceil_div(last, joining.of_input)))
                 _interleave_rows(line, x.at(image), rows, first, lanes, padding, dot)
 
@@ -143,12 +145,23 @@ def _interleave_rows(
     sources = list(map(source, rows))
     for column in loop(stop - start):
         values = [as_inputs(row[column, replace(lanes, start=0)], dot) for row in sources]
-        for place, packed in zip(places, _interleaved(values), strict=False):
+        for place, packed in zip(places, _interleaved(values, dot.depth), strict=False):
             line[start + column, place] = packed.bits_as(I32)
 
 
-def _interleaved(rows: Sequence[Vec]) -> Sequence[Vec]:
-    if len(rows) == 2:
-        return interleave(*rows)
-    upper, lower = ([x.bits_as(I16) for x in interleave(*rows[at : at + 2])] for at in (0, 2))
-    return [x for halves in zip(upper, lower, strict=True) for x in interleave(*halves)]
+def _interleaved(rows: Sequence[Vec], depth: int) -> Sequence[Vec]:
+    """`depth` values of one channel in each lane. Places past the last row have no weight."""
+    upper = interleave(rows[0], rows[:2][-1])
+    if depth == 2:
+        return upper
+    if len(rows) == 4:
+        halves = zip(upper, interleave(*rows[2:]), strict=True)
+        return [x for a, b in halves for x in interleave(a.bits_as(I16), b.bits_as(I16))]
+    width, lanes = rows[0].width, target().lanes
+
+    def joined(vector: int) -> Vec:
+        channels = range(vector * lanes, (vector + 1) * lanes)
+        picks = ((2 * c % width, 2 * c % width + 1, width + c, width + c) for c in channels)
+        return shuffle(upper[vector // 2], chain(*picks), rows[-1])
+
+    return list(map(joined, range(depth)))
