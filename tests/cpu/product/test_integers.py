@@ -93,6 +93,14 @@ def test_convolution(target):
         check_convolution(rng, target, int(inputs), int(outputs), int(rng.choice([1, 1, 1, 2])))
 
 
+@pytest.mark.parametrize("target", ["simulated-avx512", "simulated-neon"])
+@pytest.mark.parametrize(("taps", "width", "outputs"), [(2, 1, 3), (3, 29, 4), (7, 13, 1)])
+def test_neighbouring_pixels_share_their_inputs(target, taps, width, outputs):
+    rng, windows = np.random.default_rng(taps), (Window(2), Window.same(width, taps, 1, 1))
+    x, shape = random_bytes(rng, (2, 3, width, 8), "u1"), (outputs, 2, taps, 8)
+    check_product(rng, IntegerConv(windows), x, *random_weights(rng, shape, ()), (), target)
+
+
 @each_target
 def test_depthwise_convolution(target):
     for rng in generators(target, 5):

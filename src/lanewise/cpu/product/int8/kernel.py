@@ -88,7 +88,9 @@ def convolve_integers(
                         for place in places
                     ]
                     start = line.at(pixels.start * across.stride).address
-                    inputs = Array.at_address(start, dot.inputs, (pixels.count, reach))
+                    inputs = Array.at_address(
+                        start, dot.inputs, (pixels.count + steps.scheme.taps - 1, reach)
+                    )
                     inputs = replace(inputs, strides=(line.strides[0] * across.stride, 1))
                     _fetch_ahead(upcoming, tile.ahead)
                     sums = _sums(starts, inputs, steps, first, stop, tile.unroll)
@@ -116,11 +118,22 @@ def _sums(
     sums = Accumulators(starts, scheme.dot, tile.copies if scheme.dot.is_fused(target()) else 1)
     for base in loop(first, stop, unroll):
         for at in range(0, unroll, scheme.together):
-            if scheme.together == 1:
+            if scheme.taps > 1:
+                _add_sliding(sums, inputs, steps, base + at, turn=at)
+            elif scheme.together == 1:
                 sums.add_outer(*_factors(sums, inputs, steps, base + at), turn=at)
             else:
                 _add_in_int16(sums, inputs, steps, Span(base + at, scheme.together))
     return sums.values()
+
+
+def _add_sliding(
+    sums: Accumulators, x: Array, steps: DepthSteps[Array], step: Size, turn: int
+) -> None:
+    """With one vector of weights for each tap."""
+    (*inputs,), weights = _factors(sums, x, steps, step)
+    for tap, own in enumerate(weights):
+        sums.add_outer(inputs[tap:][: sums.rows], [own], turn)
 
 
 def _add_in_int16(sums: Accumulators, x: Array, steps: DepthSteps[Array], span: Span) -> None:
@@ -139,11 +152,10 @@ def _factors(
     sums: Accumulators, x: Array, steps: DepthSteps[Array], step: Size
 ) -> tuple[Iterator[Vec], list[Vec]]:
     """What one step has for a tile: each pixel's inputs, and each vector's weights."""
-    dot, lanes, pixels = sums.dot, target().lanes, range(sums.rows)
+    dot, lanes, pixels = sums.dot, target().lanes, range(sums.rows + steps.scheme.taps - 1)
     offset, record, width = as_index(steps.offsets[step]), steps.weights.at(step), lanes * dot.depth
-    weights = [
-        convert(record[at], dot.weights) for at in unrolled_vectors(0, sums.columns * width, width)
-    ]
+    length = sums.columns * steps.scheme.taps * width
+    weights = [convert(record[at], dot.weights) for at in unrolled_vectors(0, length, width)]
     if not steps.scheme.picks:
         own = Lanes.whole(offset, dot.depth)
         return (x[pixel, own].bits_as(I32).spread(lanes) for pixel in pixels), weights

@@ -53,11 +53,12 @@ class Int8Direct:
             rows = np.arange(down.size) * int(buffer.shape[1])
             starts = np.add.outer(rows, taps).ravel() * inputs
 
-        steps = DepthStepList.of(runs, starts, scheme, tile.vectors, target.lanes)
+        by_tap = _taps_as_channels(runs, scheme.taps, target.lanes)
+        steps = DepthStepList.of(by_tap, starts, scheme, tile.vectors * scheme.taps, target.lanes)
         blocks, count = steps.plain
         passes = patch.rows * ceil_div(min(patch.columns, max(typical(width), 1)), tile.pixels)
         if runs.size > target.l1_bytes and passes > 1:
-            block_bytes = count * (tile.vectors + scheme.picks) * target.vector_bytes
+            block_bytes = count * (tile.vectors * scheme.taps + scheme.picks) * target.vector_bytes
             tile = replace(tile, ahead=min(ceil_div(block_bytes, passes * CACHE_LINE), count))
         launch = convolve_integers(
             x=x,
@@ -71,7 +72,7 @@ class Int8Direct:
         )
         items = product((*images, *patch.grid(height, width), blocks))
         vectors = product(out.shape[:-1]) * ceil_div(outputs, target.lanes)
-        each = count // 2 if dot.is_fused(target) else count
+        each = count * scheme.taps // (2 if dot.is_fused(target) else 1)
         plan.run(launch, items=items, cycles=vectors * (each + 2))
 
 
@@ -79,7 +80,8 @@ def int8_direct(layer: Layer, target: Cpu) -> Int8Direct | None:
     if not layer.zero:
         return None
     runs, (*rows, width, _) = _in_runs(layer), layer.out.shape
-    scheme, tile, each = _quickest_scheme(runs, width, target)
+    schemes = tiles.schemes(layer.windows[-1], int(layer.weights.shape[-2]), len(runs), target)
+    scheme, tile, each = _quickest_scheme(schemes, runs, width, target)
     cycles = each * typical(product(rows if isinstance(width, int) else (*rows, width)))
     return Int8Direct(scheme, tile, target.costs.with_fetching(cycles, runs.size))
 
@@ -93,14 +95,21 @@ def _in_runs(layer: Layer) -> NDArray:
     return np.moveaxis(filters, -1, 0).reshape(filters.shape[-1], -1, length)
 
 
+def _taps_as_channels(runs: NDArray, taps: int, lanes: int) -> NDArray:
+    """One vector of channels as a vector for each tap, with that tap's part of every run."""
+    if taps == 1:
+        return runs
+    return np.concatenate(np.split(np.pad(runs, [(0, lanes - len(runs)), (0, 0), (0, 0)]), taps, 2))
+
+
 def _quickest_scheme(
-    runs: NDArray, width: Dim, target: Cpu
+    schemes: list[tiles.Scheme], runs: NDArray, width: Dim, target: Cpu
 ) -> tuple[tiles.Scheme, tiles.ProductTile, float]:
     """With its cycles for a row, or for a pixel if the width is open.
 
     The quicker a scheme, the more steps it must add where weights are too large for it.
     """
-    (outputs, number, length), schemes = runs.shape, tiles.schemes(target)
+    outputs, number, length = runs.shape
     best, least = None, math.inf
     for scheme in schemes:
         count = number * ceil_div(length, scheme.dot.depth)

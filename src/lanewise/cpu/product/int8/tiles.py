@@ -13,7 +13,7 @@ from lanewise.lang import Target
 from lanewise.lang.dots import INT16, UINT8_IN_PAIRS, Dot, byte_dot
 from lanewise.ops.windows import Window
 
-_MOST_PIXELS = 12
+_MOST_PIXELS, _MOST_TAPS = 12, 7
 #: The vectors of a tile pick the same inputs. For more than this, no order may suit them all.
 _MOST_SHARING_PICKS = 3
 #: A patch passes over all the weights, which takes this many pixels to be worth it.
@@ -22,19 +22,22 @@ _FEWEST_PATCH_PIXELS = 64
 
 @dataclass(frozen=True)
 class Scheme:
-    """How a product's steps multiply. The options are for `UINT8_IN_PAIRS`."""
+    """How a product's steps multiply. `together` and `picks` are for `UINT8_IN_PAIRS`."""
 
     dot: Dot
     #: This many steps are added up in 16 bits, which takes small weights.
     together: int = 1
     #: Whether each lane picks its own inputs, so that a large weight meets one of the other sign.
     picks: bool = False
+    #: A step takes so many neighbouring taps, so that one load of an input serves as many pixels.
+    taps: int = 1
 
     def fits(self, pixels: int, vectors: int, target: Target) -> bool:
         """Whether the registers hold a tile's sums and weights, an input and what it leads to."""
         sums = pixels * vectors * min(self.together, 2)
         spare = spare_registers(self.dot, target) + self.picks - (self.together > 1)
-        return sums + vectors + spare <= target.registers
+        inputs = pixels + self.taps - 2 if self.taps > 1 else 0
+        return sums + inputs + vectors + spare <= target.registers
 
     def step_cycles(self, pixels: int, vectors: int, target: Cpu) -> float:
         costs, loads = target.costs, (pixels + vectors + self.picks) / PIPES
@@ -42,11 +45,14 @@ class Scheme:
         return max(arithmetic, loads) + loads * costs.int8_load + self.picks * pixels * costs.pick
 
 
-def schemes(target: Target) -> list[Scheme]:
-    """Those that the target has, from the quickest on."""
-    dot = byte_dot(target)
+def schemes(across: Window, inputs: int, outputs: int, target: Target) -> list[Scheme]:
+    """Those that the target has for a layer with so many channels, from the quickest on."""
+    dot = byte_dot(target) or INT16
     if dot != UINT8_IN_PAIRS:
-        return [Scheme(dot or INT16)]
+        # With one vector of outputs, there would be a load for every dot product.
+        slides = across.stride == across.dilation == 1 and across.size <= _MOST_TAPS
+        is_thin = outputs <= target.lanes and inputs % dot.depth == 0
+        return [Scheme(dot, taps=across.size if slides and is_thin else 1)]
     return [*(Scheme(dot, n) for n in (8, 4, 2, 1)), Scheme(dot, picks=True), Scheme(INT16)]
 
 
