@@ -214,6 +214,8 @@ def _microsoft():
 def _sampling():
     yield _one("GridSample", _IMAGE, x(1, 2, 2, 2), mode="cubic", padding_mode="reflection")
     yield _one("RoiAlign", _IMAGE, x("n", 4), x("n", dtype="i8"), output_height=2, sampling_ratio=0)
+    yield _one("DeformConv", _IMAGE, w(2, 2, 2, 2), x(1, 8, 3, 3), w(2), x(1, 4, 3, 3))
+    yield _one("Col2Im", x(1, 4, 4), ints(4, 3), ints(2, 2), strides=[2, 1])
     yield _one("AffineGrid", x(1, 2, 3), ints(1, 2, 3, 4), align_corners=1)
     yield _one("MaxUnpool", _SERIES, x(1, 3, 4, dtype="i8"), kernel_shape=[2], strides=[2])
     yield _one("DFT", x(2, "n", 1), _TWO, np.int64(1), onesided=1)

@@ -31,6 +31,7 @@ class _Outline:
     steering: tuple[int, ...]
     #: The digest of each file that it refers to.
     external: dict[str, str]
+    on_reference: tuple[str, ...]
 
 
 class CachedSource(Source):
@@ -61,13 +62,19 @@ class CachedSource(Source):
             self._external = {x: Original(held, path and path.parent / x) for x, held in beside}
             digests = self._external_digests()
             outline = _Outline(
-                source.format, source.inputs, source.outputs, source.steering, digests
+                source.format,
+                source.inputs,
+                source.outputs,
+                source.steering,
+                digests,
+                source.on_reference,
             )
             store(self._disk, name, outline)
         else:
             self.release_files()
         self.format, self.steering = outline.format, outline.steering
         self.inputs, self.outputs = outline.inputs, outline.outputs
+        self.on_reference = outline.on_reference
         self._identity = (self._file.digest, outline.external, fallback, subgraph)
 
     def digests(self) -> list[str]:

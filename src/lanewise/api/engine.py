@@ -4,6 +4,7 @@ Each path is more general than the one before, and runs where that one's assumpt
 for open sizes, a graph for the exact shapes, and the model step by step.
 """
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,6 +30,7 @@ Shapes = tuple[tuple[int, ...], ...]
 Wanted = tuple[str, ...] | None
 
 _KEPT_EXECUTABLES = 12
+_MOST_NAMED = 3
 #: The open sizes that a plan is tuned for.
 _PICTURE_SIDE, _LENGTH = 384, 128
 
@@ -59,6 +61,7 @@ class Engine:
         self._stepwise: Recent[Stepwise] = Recent(_KEPT_EXECUTABLES)
         #: What was wanted of the model when not even exact shapes gave a graph.
         self._without_graph: set[Wanted] = set()
+        self._warned: set[str] = set()
 
     def general(
         self, wanted: Wanted = None, steering: Sequence[NDArray] = (), shapes: Shapes = ()
@@ -139,7 +142,20 @@ class Engine:
         executable = self._plans.get(key, self.machine, build) if self._plans else build()
         if executable:
             executable.otherwise = self._step_by_step(wanted)
+            self.warn_of(executable.on_reference)
         return executable
+
+    def warn_of(self, nodes: Sequence[str]) -> None:
+        """Says, once for each, that these nodes run on `onnx.reference`."""
+        if new := [name for name in dict.fromkeys(nodes) if name not in self._warned]:
+            self._warned.update(new)
+            more = f" and {len(new) - _MOST_NAMED} more nodes" * (len(new) > _MOST_NAMED)
+            warnings.warn(
+                f"this model runs {', '.join(new[:_MOST_NAMED])}{more} on onnx.reference, which is "
+                "slow: `lanewise profile` shows each step, and fallback=False refuses such a model",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def _step_by_step(self, wanted: Wanted) -> Stepwise:
         own = partial(compile, machine=self.machine)

@@ -190,6 +190,8 @@ class Model:
         >>> lw.load("mnist.onnx").compile(outputs=["ReLU32_Output_0"])
         """
         executable, _ = self._executable(shapes, outputs)
+        if executable is None or isinstance(executable, Stepwise):  # Only a run finds its steps.
+            self._engine.warn_of(self._source.on_reference)
         if shapes and executable and executable.whole:  # Refuses sizes past a limit.
             ordered = map(tuple, in_order(shapes, self._source.inputs))
             states = (x.shape for x in executable.initial_states.values())

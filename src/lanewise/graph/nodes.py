@@ -41,6 +41,11 @@ class Op(ABC):
     def name(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
+    @property
+    def is_fallback(self) -> bool:
+        """Whether any of its work is left to `onnx.reference`."""
+        return False
+
     @abstractmethod
     def infer(self, *args: Any, **kwargs: Any) -> Tensor | Sequence[Tensor]:
         """`(check, *tensors)`: checks the operands, and gives each result's shape and type."""

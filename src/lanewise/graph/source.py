@@ -29,6 +29,8 @@ class Source(ABC):
     #: The positions of small inputs whose values choose what runs, such as a sample rate. `graph`
     #: gets them as constants, and is called again for each new value.
     steering: tuple[int, ...] = ()
+    #: The nodes that only `onnx.reference` could run, as far as the file alone tells.
+    on_reference: tuple[str, ...] = ()
 
     @abstractmethod
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[str] | None = None) -> Graph:

@@ -134,8 +134,11 @@ class View:
 
     def as_bits(self) -> View:
         """The same bytes as unsigned integers, which a copy carries unchanged."""
-        parts = max(self.dtype.itemsize // 8, 1)
-        bits = replace(self, dtype=np.dtype(f"u{self.dtype.itemsize // parts}"))
+        return self.in_parts(np.dtype(f"u{min(self.dtype.itemsize, 8)}"))
+
+    def in_parts(self, dtype: DType) -> View:
+        """The same bytes as a type that is no wider. A narrower one adds an axis."""
+        parts, bits = self.dtype.itemsize // dtype.itemsize, replace(self, dtype=dtype)
         if parts == 1:
             return bits
         strides = (*(stride * parts for stride in self.strides), 1)

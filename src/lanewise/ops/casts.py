@@ -1,11 +1,13 @@
 """Changes of type, and the way into and out of quantised integers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, DType, NDArray, OpenSizeError, Quant, Tensor
+from lanewise.graph import Builder, Checks, DType, NDArray, Op, OpenSizeError, Quant, Tensor, View
+from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import F32, F64, I32, I64
 from lanewise.lang import Vec, clamp, convert, is_nan, register_type, select
 from lanewise.lang.narrowing import nearest_int32, saturate
@@ -41,6 +43,34 @@ class Widened(Parameter):
 
     def infer(self, check: Checks, x: Tensor) -> Tensor:
         return Tensor(x.shape, F32)
+
+
+@dataclass(frozen=True)
+class Reinterpret(Op):
+    """The same bytes as another type. A wider one takes up the last axis, and a narrower one adds
+    an axis."""
+
+    dtype: DType
+
+    def infer(self, check: Checks, x: Tensor) -> Tensor:
+        if self.dtype.itemsize < x.dtype.itemsize:
+            return Tensor((*x.shape, x.dtype.itemsize // self.dtype.itemsize), self.dtype)
+        if (parts := self.dtype.itemsize // x.dtype.itemsize) == 1:
+            return Tensor(x.shape, self.dtype)
+        check.that(x.shape[-1:] == (parts,), f"the last axis of {x.shape} must be {parts} long")
+        return Tensor(x.shape[:-1], self.dtype)
+
+    def reference(self, x: NDArray) -> NDArray:
+        shape = self.infer(Checks(), Tensor(x.shape, x.dtype)).shape
+        return np.frombuffer(x.tobytes(), self.dtype).reshape(fixed(shape))
+
+    def alias(self, *inputs: View) -> View | None:
+        (x,) = inputs
+        return x.in_parts(self.dtype) if self.dtype.itemsize <= x.dtype.itemsize else None
+
+    def place(self, out: View, *inputs: Tensor) -> Sequence[View | None]:
+        (x,) = inputs
+        return [out.in_parts(x.dtype) if x.dtype.itemsize <= out.dtype.itemsize else None]
 
 
 @dataclass(frozen=True)

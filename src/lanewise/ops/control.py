@@ -60,6 +60,10 @@ class ControlFlow(Op):
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
         return 0
 
+    @property
+    def is_fallback(self) -> bool:
+        return any(node.op.is_fallback for body in self.bodies for node in body.graph.nodes)
+
     def shared_shape(self, check: Checks, *shapes: Shape) -> Shape:
         """The sizes on which all agree and which mean something outside. The rest are unknown."""
         outer = symbols_in(self.sizes)
@@ -98,6 +102,9 @@ class While(ControlFlow):
     trips: Dim | None = None
     #: The shape of each stacked value when there is no trip.
     empty_shapes: tuple[Shape, ...] = ()
+    #: The carried values to which a trip only appends. The body is given them without their rows,
+    #: and the parts are joined once, where copying all on each trip would take quadratic time.
+    growing: tuple[int, ...] = ()
 
     def infer(self, check: Checks, *inputs: Tensor) -> list[Tensor]:
         graph = self.bodies[0].graph
@@ -114,13 +121,17 @@ class While(ControlFlow):
     def reference(self, limit: NDArray, condition: NDArray, *operands: NDArray) -> list[NDArray]:
         carried, others = operands[: self.carried], operands[self.carried :]
         stacks: list[list[NDArray]] = [[] for _ in self.empty_shapes]
+        parts = {at: [carried[at]] for at in self.growing}
         trip = 0
         while condition and trip < limit:
             if trip >= limits.current().loop_trips:
                 raise LimitError(endless())
             index = np.array(trip, I64)
+            carried = tuple(x[:0] if at in parts else x for at, x in enumerate(carried))
             condition, *results = self.bodies[0]((index, *carried, *others), self.sizes)
             carried = tuple(results[: self.carried])
+            for at, earlier in parts.items():
+                earlier.append(carried[at])
             for stack, value in zip(stacks, results[self.carried :], strict=True):
                 if stack and value.shape != stack[0].shape:
                     raise ArgumentError(f"can't stack shapes {stack[0].shape} and {value.shape}")
@@ -128,7 +139,8 @@ class While(ControlFlow):
             trip += 1
         pairs = zip(stacks, self.empty_shapes, strict=True)
         stacked = [np.stack(x) if x else np.empty((0, *fixed(shape))) for x, shape in pairs]
-        return [*carried, *stacked]
+        last = (np.concatenate(parts[at]) if at in parts else x for at, x in enumerate(carried))
+        return [*last, *stacked]
 
 
 @dataclass(frozen=True)

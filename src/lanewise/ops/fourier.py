@@ -1,14 +1,13 @@
-"""The discrete Fourier transform (FFT)."""
+"""The discrete Fourier transform (FFT), and the frames of a short-time one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
+from lanewise.graph import Checks, Dim, NDArray, Op, Shape, Tensor, View
+from lanewise.graph.dims import larger
 from lanewise.graph.tensor import F64
-from lanewise.ops.arithmetic import add, multiply
-from lanewise.ops.generators import counting
-from lanewise.ops.indexing import Gather
+from lanewise.ops.movement import Movement
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,29 @@ class Fourier(Op):
         return np.concatenate([y.real, y.imag], -1)
 
 
-def frames(b: Builder, signal: Tensor, length: int, step: int, count: Dim) -> Tensor:
-    """Axis 1 becomes `count` frames of `length` samples, which start `step` apart."""
-    starts = b.apply(multiply, counting(b, count, trailing=1), step)
-    return b.apply(Gather(1), signal, b.apply(add, starts, counting(b, length)))
+@dataclass(frozen=True)
+class Frames(Movement):
+    """Cuts `axis` into frames that may overlap: it becomes (frames, `length`)."""
+
+    axis: int
+    length: int
+    step: int
+
+    def infer(self, check: Checks, x: Tensor) -> Tensor:
+        check.axis(self.axis, x)
+        check.that(min(self.length, self.step) > 0, "a frame's length and step must be positive")
+        return Tensor(self._shape(x.shape), x.dtype)
+
+    def reference(self, x: NDArray) -> NDArray:
+        starts = self.step * np.arange(int(self._shape(x.shape)[self.axis]))
+        return x.take(starts[:, None] + np.arange(self.length), self.axis)
+
+    def alias(self, *inputs: View) -> View:
+        (x,) = inputs
+        strides = list(x.strides)
+        strides.insert(self.axis, self.step * strides[self.axis])
+        return replace(x, shape=self._shape(x.shape), strides=tuple(strides))
+
+    def _shape(self, shape: Shape) -> Shape:
+        count = larger((shape[self.axis] - self.length) // self.step + 1, 0)
+        return (*shape[: self.axis], count, self.length, *shape[self.axis + 1 :])

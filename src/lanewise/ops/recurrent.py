@@ -16,6 +16,9 @@ from lanewise.ops.shapes import broadcast_to, transpose
 States: TypeAlias = Sequence[NDArray]
 Extras: TypeAlias = Mapping[str, NDArray]
 
+#: Added to the variance of a gate that is normalised.
+NORM_EPSILON = 1e-8
+
 _ACTIVATIONS: dict[str, Callable[[NDArray, float, float], NDArray]] = {
     "sigmoid": lambda x, alpha, beta: 1 / (1 + np.exp(-x)),
     "tanh": lambda x, alpha, beta: np.tanh(x),
@@ -198,7 +201,7 @@ class LSTM(Recurrent):
             if peephole is not None and "peepholes" in extra:
                 total = total + extra["peepholes"][peephole] * cell
             if "norm_scale" in extra:
-                spread = np.sqrt(total.var(-1, keepdims=True) + 1e-8)
+                spread = np.sqrt(total.var(-1, keepdims=True) + NORM_EPSILON)
                 total = (total - total.mean(-1, keepdims=True)) / spread
                 total = total * np.split(extra["norm_scale"], 4)[index]
             if "norm_bias" in extra:

@@ -24,6 +24,7 @@ from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import OpenSizeError, is_fixed, larger, symbol, symbols_in
 from lanewise.graph.tensor import BOOL, I64
 from lanewise.ops.control import Body, Failure, If, While, endless
+from lanewise.ops.movement import Concat
 from lanewise.ops.shapes import reshape, stack
 
 #: A graph holds no more trips than this of a loop that is written out.
@@ -112,8 +113,23 @@ def repeat(
         tuple(dim if symbols_in(dim) <= outer else 0 for dim in x.shape)
         for x in graph.outputs[1 + len(carried) :]
     )
-    op = While((closed,), sizes, len(carried), trips, empty_shapes)
+    growing = tuple(at for at in range(len(carried)) if _only_grows(graph, 1 + at, changing))
+    op = While((closed,), sizes, len(carried), trips, empty_shapes, growing)
     return b.apply_all(op, limit, condition, *carried, *operands)
+
+
+def _only_grows(body: Graph, at: int, changing: frozenset[str]) -> bool:
+    """Whether all that the body does with a carried value, or its length, is to append to it."""
+    before, after = body.inputs[at], body.outputs[at]
+    join = next((x for x in body.nodes if x.outputs == (after,) and x.op == Concat(0)), None)
+    if join is None or join.inputs[0] is not before or before in join.inputs[1:]:
+        return False
+    others = Graph((), (*body.outputs[:at], *body.outputs[at + 1 :], *join.inputs[1:]), ())
+    mentioned = others.symbols.union(
+        symbols_in(body.requirements), *(x.symbols for x in body.nodes if x is not join)
+    )
+    length = symbols_in(before.shape[:1])
+    return bool(length & changing) and not length & mentioned
 
 
 def unroll(

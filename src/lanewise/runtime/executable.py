@@ -11,7 +11,6 @@ from lanewise.graph.dims import evaluate, symbols_in, with_sizes
 from lanewise.graph.interpreter import value_of
 from lanewise.graph.nodes import as_sequence
 from lanewise.graph.source import StateValues
-from lanewise.runtime.fallback_watch import FallbackWatch
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.stages import NativeStage, Stage, Values
 from lanewise.runtime.steps import StepInfo
@@ -25,6 +24,8 @@ class Executable:
 
     #: What runs instead when a size that comes from data breaks an assumption.
     otherwise: "Executable | None" = None
+    #: The file's nodes that run on `onnx.reference`.
+    on_reference: tuple[str, ...] = ()
 
     def __init__(
         self, graph: Graph, stages: NativeStage | Sequence[Stage], machine: Machine
@@ -39,7 +40,13 @@ class Executable:
         self._updates = () if self.whole else tuple(state.after for state in graph.states)
         self._requirements = _by_stage(graph.requirements, self._stages)
         self._spent = _spent_after(self._stages, graph.results)
-        self._watch = FallbackWatch(self._stages)
+        #: The results that a program makes, and that need no copy to be the caller's.
+        self._fresh = {
+            x for stage in self._stages if isinstance(stage, NativeStage) for x in stage.outputs
+        }.intersection(x for x in graph.results if graph.results.count(x) == 1)
+        self.on_reference = tuple(
+            name for node in graph.nodes if node.op.is_fallback for name in node.origin
+        )
 
     def sizes_of(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """The open sizes, from the shapes of the arrays. Raises `SizeError` if they don't fit."""
@@ -72,9 +79,6 @@ class Executable:
             sizes = self.sizes_of([x.shape for x in arrays]) if sizes is None else sizes
             if self.whole:
                 return list(self.whole.compute(arrays))
-            if self._watch.is_on:
-                with self._watch.over_a_run() as run:
-                    return self._run(arrays, sizes, run)
             return self._run(arrays, sizes, lambda stage, values, sizes: stage.run(values, sizes))
         except SizeError:
             if self.otherwise is None:
@@ -125,7 +129,9 @@ class Executable:
                 del values[tensor]
         # A reference may return a view of an input or a constant, and results are the caller's.
         results = [
-            np.array(value_of(x, values, sizes), x.dtype, order="C")
+            values[x]
+            if x in self._fresh
+            else np.array(value_of(x, values, sizes), x.dtype, order="C")
             for x in (*self.outputs, *self._updates)
         ]
         count = len(self.outputs)

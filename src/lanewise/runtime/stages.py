@@ -46,7 +46,7 @@ class NativeStage(Stage):
 
     def __init__(self, program: Program, machine: Machine) -> None:
         self.linked = LinkedProgram(program, machine, CPYTHON)
-        self.inputs, self.infos = program.inputs, program.infos
+        self.inputs, self.outputs, self.infos = program.inputs, program.outputs, program.infos
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeStage, (self.linked.program, self.linked.machine)
@@ -109,7 +109,7 @@ class NumpyStage(Stage):
             StepInfo(
                 name=node.op.name,
                 origin=node.origin,
-                runs_on="onnx.reference" if getattr(node.op, "is_fallback", False) else "numpy",
+                runs_on="onnx.reference" if node.op.is_fallback else "numpy",
                 kernel="",
                 input_shapes=tuple(x.shape for x in node.inputs),
                 output_shape=node.outputs[0].shape,

@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import onnx
@@ -215,11 +216,37 @@ def test_the_long_tail_is_marked_and_can_be_refused():
         lw.load(from_text(text), fallback=False)
 
 
-def test_the_long_tail_warns_once_when_it_dominates_a_run():
-    model = lw.load(from_text("g (float[N, 2, 2] x) => (float[N] y) { y = Det(x) }"))
-    with pytest.warns(RuntimeWarning, match=r"Det 'y' on onnx\.reference") as caught:
-        assert [len(model(floats(count, 2, 2))) for count in (1, 2, 3)] == [1, 2, 3]
-    assert len(caught) == 1
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("g (float[N, 2, 2] x) => (float[N] y) { y = Det(x) }", "Det 'y'"),
+        ("g (float[] x) => (float[] y) { y = Det(x) }", "Det 'y'"),
+        (
+            'g (float[N, 2, 2] x) => (float[N, 2] y) { y = Einsum<equation = "nii->ni">(x) }',
+            "Einsum",
+        ),
+        (
+            """g (float[N, 2, 2] x) => (float[N] y) {
+                total = ReduceSum<keepdims = 0>(x) flag = Cast<to = 9>(total)
+                y = If(flag) <then_branch = a () => (float[N] p) { p = Det(x) },
+                              else_branch = b () => (float[N] q) { q = Det(x) }> }""",
+            "If 'y'",
+        ),
+    ],
+)
+def test_the_long_tail_warns_at_each_load_and_not_in_a_run(text, named):
+    for _ in range(2):  # The second load is from the cache.
+        with pytest.warns(RuntimeWarning, match=rf"{named}.* on onnx\.reference") as caught:
+            model = lw.load(from_text(text))
+        assert len(caught) == 1
+        with warnings.catch_warnings(action="error"):
+            assert [len(model(floats(count, 2, 2))) for count in (1, 2)] == [1, 2]
+
+
+def test_the_long_tail_of_constants_is_no_reason_to_warn():
+    text = "g (float[8] x) => (float[8] y) <int64 n = {8}> { w = HannWindow(n) y = Mul(x, w) }"
+    with warnings.catch_warnings(action="error"):
+        lw.load(from_text(text))
 
 
 def test_a_form_without_a_translation_falls_back():

@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from tests.formats.onnx.agreeing import agrees
-from tests.formats.onnx.models import floats, from_text
+from tests.formats.onnx.models import check_with_peer, floats, from_text
 
 
 def ramp(length):
@@ -82,3 +82,12 @@ def test_a_loop_crops_each_box():
     boxes = np.float32([[0, 0, 0.1, 0.3, 1, 1, 0.7, 1], [0, 0, -0.2, 0, 1, 1, 1, 1.2]])
     feeds = [{"x": floats(1, 1, 9, 7), "boxes": boxes[:count]} for count in (2, 0, 1)]
     agrees(from_text(text, zero=0, size=[1, 1, 3, 4]), *feeds)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing_of_any_size_runs_on_kernels(mode):
+    text = f"""g (float[1, 2, H, W] x) => (float[1, 2, 9, 20] y) <int64[4] sizes = {{1, 2, 9, 20}}>
+        {{ y = Resize<mode = "{mode}", antialias = 1, exclude_outside = 1>(x, "", "", sizes) }}"""
+    feeds = ({"x": floats(1, 2, *sizes)} for sizes in [(40, 77), (3, 150), (10, 21), (1, 1)])
+    model = check_with_peer(from_text(text), *feeds)
+    assert {step.runs_on for step in model.steps()} == {"kernel"}

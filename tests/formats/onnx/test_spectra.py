@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from tests.formats.onnx.models import Fed, check_with_peer, floats, one_node
+from tests.formats.onnx.models import Fed, check_with_peer, floats, from_text, one_node
 
 I64 = np.int64
 
@@ -17,7 +17,8 @@ I64 = np.int64
 def test_dft(version, length, parts, inverse, onesided):
     x = floats(2, 6, 5, parts)
     data, feeds = one_node("DFT", x, length, version=version, inverse=inverse, onesided=onesided)
-    check_with_peer(data, feeds, target="reference")
+    for target in ("reference", None):
+        check_with_peer(data, feeds, target=target)
 
 
 @pytest.mark.parametrize("length", [None, 4, 9, 12])
@@ -28,9 +29,11 @@ def test_a_real_signal_comes_back_from_half_its_spectrum(length):
     np.testing.assert_allclose(lw.load(data)(x)[..., 0], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("parts", "onesided"), [(1, 1), (2, 0)])
-def test_stft_of_frames_too_long_for_a_convolution(parts, onesided):
-    data, feeds = one_node(
-        "STFT", floats(2, 9000, parts), I64(300), floats(8192), onesided=onesided
-    )
-    check_with_peer(data, feeds, tolerance=1e-4, target="reference")
+@pytest.mark.parametrize(("parts", "onesided", "length"), [(1, 1, 400), (2, 0, 128), (1, 1, 77)])
+def test_stft_of_frames_too_long_for_a_convolution(parts, onesided, length):
+    text = f"""g (float[B, N, {parts}] x) => (float[B, F, K, 2] y)
+        {{ y = STFT<onesided = {onesided}>(x, step, window) }}"""
+    data = from_text(text, step=I64(30), window=floats(length))
+    feeds = ({"x": floats(*shape, parts)} for shape in [(2, 1500), (1, length)])
+    model = check_with_peer(data, *feeds, tolerance=1e-4)
+    assert "fourier" in {step.kernel for step in model.steps()}

@@ -250,3 +250,13 @@ def test_an_empty_operand_of_a_concatenation_may_have_any_shape(order):
 def test_a_reshape_of_nothing_finds_its_last_size():
     text = "g (float[0, 3, 4] x, int64[2] s) => (float[] y) { y = Reshape<allowzero=1>(x, s) }"
     agrees(from_text(text), {"x": floats(0, 3, 4), "s": np.array([0, -1])})
+
+
+@pytest.mark.parametrize("row", ["Neg(x)", "ReduceSum(rows, axes)", "Mul(x, scale)"])
+def test_a_loop_that_appends_may_also_read_what_it_has(row):
+    text = f"""g (float[1, N] x, int64 count) => (float[M, N] y) <int64[1] axes = {{0}}> {{
+        y = Loop(count, "", x) <body = b (int64 i, bool on, float[R, N] rows)
+            => (bool again, float[S, N] more) {{
+            size = Size(rows) scale = Cast<to = 1>(size)
+            row = {row} more = Concat<axis = 0>(rows, row) again = Identity(on) }}> }}"""
+    agrees(from_text(text), *({"x": floats(1, 3), "count": np.array(n)} for n in (4, 0, 1)))

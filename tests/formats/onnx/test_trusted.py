@@ -42,20 +42,9 @@ SAMPLES = {
         sample(I64(80), I64(400), I64(16000), F(20), F(7600), output_datatype=1),
         sample(I32(8), I32(65), I32(8000), F(0), F(3500)),
     ],
-    "Col2Im": [
-        sample(floats(2, 12, 9), [5, 6], [2, 3], strides=[2, 1], dilations=[1, 2],
-               pads=[1, 0, 0, 1]),
-        sample(floats(2, 4, 3), [4], [2]),
-    ],
     "CumProd": [
         sample(F([[2, 0, 3], [1, 4, 5]]), axis, exclusive=exclusive, reverse=reverse)
         for axis, exclusive, reverse in itertools.product((I64(-1), I32(0)), (0, 1), (0, 1))
-    ],
-    "DeformConv": [
-        sample(floats(1, 1, 4, 4), floats(1, 1, 2, 2), floats(1, 8, 3, 3) * 3),
-        sample(floats(2, 4, 5, 6), floats(2, 2, 2, 3), floats(2, 24, 3, 3) * 3, floats(2),
-               floats(2, 12, 3, 3), group=2, offset_group=2, kernel_shape=[2, 3], strides=[2, 1],
-               dilations=[1, 2], pads=[1, 0, 0, 1]),
     ],
     "Det": [sample(floats(2, 3, 3)), sample(np.ones((2, 2), F))],
     "Einsum": [
@@ -190,7 +179,7 @@ def test_a_row_agrees_with_the_node_cases(operator, seen):
     ("operator", "operands", "attributes", "message"),
     [
         ("MaxRoiPool", (floats(1, 1, 4, 4), floats(1, 5)), {"pooled_shape": [2, 2]}, "MaxRoiPool$"),
-        ("Col2Im", (I32([[[1, 2]]]), [2], [1]), {}, "Col2Im with the type int32"),
+        ("Det", (I32([[1]]),), {}, "Det with the type int32"),
         ("HannWindow", (I64(4),), {"output_datatype": 2}, "HannWindow with the type uint8"),
         ("Add", (floats(2), floats(2)), {"axis": 0, "version": 6}, "Add with the attribute 'axis'"),
         ("GridSample", (floats(1, 1, 2, 2), Fed(floats(1, 1, 1, 2))), {"mode": "area"}, "'area'"),

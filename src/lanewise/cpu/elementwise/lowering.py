@@ -8,7 +8,7 @@ from lanewise.cpu.output import Output
 from lanewise.graph import Tensor, View
 from lanewise.graph.backend import Tensors, always, on_numbers
 from lanewise.graph.tensor import is_bfloat16, is_number_type
-from lanewise.ops.casts import Widened
+from lanewise.ops.casts import Reinterpret, Widened
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Fused
 from lanewise.ops.movement import Movement, Pad, Reshape
@@ -61,3 +61,9 @@ def lower_reshape(op: Reshape, plan: Plan, x: View, *, out: Output[View]) -> Non
 @CPU.lowers(Widened)
 def lower_widened(op: Widened, plan: Plan, x: View, *, out: Output[View]) -> None:
     run_map(plan, x, out)
+
+
+@CPU.lowers(Reinterpret, when=lambda op, inputs, outputs: inputs[0].dtype.kind in "biufc")
+def lower_reinterpret(op: Reinterpret, plan: Plan, x: View, *, out: Output[View]) -> None:
+    narrow = min(x.dtype, op.dtype, key=lambda dtype: dtype.itemsize)
+    copy(plan, x.in_parts(narrow), out.array.in_parts(narrow))

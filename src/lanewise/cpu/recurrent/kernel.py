@@ -41,10 +41,10 @@ class Curve:
     clip: float = 0.0
 
     def __call__(self, x: Vec) -> Vec:
-        return CURVES[self.name](_limited(x, self.clip), self.alpha, self.beta)
+        return CURVES[self.name](limited(x, self.clip), self.alpha, self.beta)
 
 
-def _limited(x: Vec, limit: float) -> Vec:
+def limited(x: Vec, limit: float) -> Vec:
     return clamp(x, -limit, limit) if limit > 0 else x
 
 
@@ -161,46 +161,6 @@ class GRUCell:
         if len(self.weights) == 2:
             for row, lanes, own in step.products(step.spare, self.weights[1], units):
                 finish(row, lanes, step.cell[row, unmasked(lanes)], biased(own[0], 2, lanes))
-
-
-@dataclass(frozen=True)
-class LSTMCell:
-    weights: Any
-    units: int
-    peepholes: Any
-    projection: Any
-    projection_bias: Any
-    derived: str | None
-    cell_clip: float
-    projection_clip: float
-    gate: Curve
-    candidate: Curve
-    squash: Curve
-
-    def advance(self, step: TimeStep) -> None:
-        for row, lanes, own in step.products(step.before, self.weights, self.units):
-            sums = [x + step.given(row, gate, self.units, lanes) for gate, x in enumerate(own)]
-            cell = step.cell[row, unmasked(lanes)]
-            admit, keep = (self._gate(sums[gate], gate, cell, lanes) for gate in (0, 1))
-            admit = 1 - keep if self.derived == "input" else admit
-            keep = 1 - admit if self.derived == "forget" else keep
-            cell = _limited(fma(keep, cell, admit * self.candidate(sums[2])), self.cell_clip)
-            step.cell[row, unmasked(lanes)] = cell
-            output = self._gate(sums[3], 2, cell, lanes) * self.squash(cell)
-            if self.projection is None:
-                step.output(row, lanes, output)
-            else:
-                step.spare[row, unmasked(lanes)] = output
-        if self.projection is not None:
-            outputs = step.sequence.shape[1]
-            for row, lanes, (x,) in step.products(step.spare, self.projection, outputs):
-                output = x if self.projection_bias is None else x + self.projection_bias[lanes]
-                step.output(row, lanes, _limited(output, self.projection_clip))
-
-    def _gate(self, total: Vec, peephole: int, cell: Vec, lanes: Lanes) -> Vec:
-        if self.peepholes is not None:
-            total = fma(self.peepholes[peephole, lanes], cell, total)
-        return self.gate(total)
 
 
 @kernel

@@ -11,7 +11,8 @@ from lanewise.cpu.output import Output
 from lanewise.cpu.product.int8.packing import in_fewest_bytes
 from lanewise.cpu.recurrent.gate_products import IntegerWeights
 from lanewise.cpu.recurrent.integer_cell import IntegerCell
-from lanewise.cpu.recurrent.kernel import CURVES, Cell, Curve, GRUCell, LSTMCell, PlainCell
+from lanewise.cpu.recurrent.kernel import CURVES, Cell, Curve, GRUCell, PlainCell
+from lanewise.cpu.recurrent.lstm_cell import LSTMCell
 from lanewise.cpu.recurrent.schedule import Recurrence
 from lanewise.graph import NDArray, View
 from lanewise.graph.backend import Tensors, on_floats
@@ -23,6 +24,8 @@ from lanewise.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
 
 #: A smaller state takes longer to round than that saves, and a larger one is left too few bits.
 _INTEGER_DEPTHS = range(64, 2049)
+#: The extras by which a unit's next state needs the other units' sums.
+_JOIN_UNITS = {"projection", "norm_scale"}
 
 
 def _has_kernel(op: Recurrent, inputs: Tensors, outputs: Tensors) -> bool:
@@ -32,7 +35,7 @@ def _has_kernel(op: Recurrent, inputs: Tensors, outputs: Tensors) -> bool:
         on_floats(op, inputs[:2], outputs)
         and all(x.data is not None and x.size != 0 for x in matrices)
         and all(curve.name in CURVES for curve in leaves(op, Activation))
-        and not {"norm_scale", "norm_bias"} & set(op.extras)
+        and ("norm_scale" in named) == ("norm_bias" in named)
     )
 
 
@@ -52,7 +55,8 @@ def lower_recurrent(
     Recurrence(
         cell=_cell(op, by_gate, extra, plan.target.lanes),
         weights_shape=by_gate.shape,
-        is_one_product=op.resets_product if isinstance(op, GRU) else "projection" not in extra,
+        is_one_product=op.resets_product if isinstance(op, GRU) else not _JOIN_UNITS & extra.keys(),
+        stores_gates="norm_scale" in extra,
         reverse=op.reverse,
         projected=projected,
         first=others[: op.state_count],
@@ -91,6 +95,7 @@ def _cell(op: Recurrent, weights: NDArray, extra: Mapping[str, View], lanes: int
         gate=_curve(op, op.gate),
         candidate=_curve(op, op.candidate),
         squash=Curve(*astuple(op.squash)),
+        norm=(extra["norm_scale"], extra["norm_bias"]) if "norm_scale" in extra else None,
     )
 
 

@@ -22,6 +22,8 @@ class Recurrence:
     weights_shape: tuple[int, ...]
     #: Whether each unit's next state needs nothing but the last step's results.
     is_one_product: bool
+    #: Whether a row of the cell's memory must hold all the gates.
+    stores_gates: bool
     reverse: bool
     projected: View
     first: tuple[View, ...]
@@ -47,6 +49,7 @@ class Recurrence:
 
     def _memory(self, plan: Plan, rows: Dim, *, per_thread: bool) -> View:
         widest = round_up(max(self.weights_shape[1:]), plan.target.lanes)
+        widest *= self.weights_shape[0] if self.stores_gates else 1
         return View.fresh((MEMORY_PLANES, rows, widest), F32, per_thread=per_thread)
 
     def _share_sequences(self, plan: Plan, tile: int, rows: int) -> None:

@@ -12,6 +12,7 @@ from lanewise.lang.host import REFERENCE
 from lanewise.llvm import code
 from lanewise.ops.casts import Widened
 from lanewise.ops.control import Body, ControlFlow
+from lanewise.ops.movement import Broadcast, Reshape, Transpose
 from lanewise.passes.narrowing import narrow
 from lanewise.passes.pipeline import optimise
 from lanewise.runtime.executable import Executable
@@ -91,15 +92,22 @@ def _levels(graph: Graph) -> list[list[Node]]:
         levels += [[] for _ in range(level + 1 - len(levels))]
         levels[level].append(node)
         ready.update(dict.fromkeys((*node.outputs, *node.unknowns), level))
-    return _with_own_weights(levels, graph)
+    return _with_late_views(levels, graph)
 
 
-def _with_own_weights(levels: list[list[Node]], graph: Graph) -> list[list[Node]]:
-    """Moves each widening of weights to the stage that reads them, which can then pack them."""
-    readers = {x: level for level in levels[::2] for node in level for x in node.inputs}
-    for node in graph.nodes:
-        is_weights = isinstance(node.op, Widened) and node.inputs[0].data is not None
-        if is_weights and graph.reader_counts[node.output] == 1 and node.output in readers:
-            levels[0].remove(node)
-            readers[node.output].insert(0, node)
+def _with_late_views(levels: list[list[Node]], graph: Graph) -> list[list[Node]]:
+    """Moves each view to the first stage that reads it, where it takes no copy. Weights that are
+    widened there can also be packed."""
+    first_reader: dict[Tensor, int] = {}
+    for at, level in reversed(list(enumerate(levels))):
+        for node in level[::-1]:
+            is_weights = isinstance(node.op, Widened) and node.inputs[0].data is not None
+            is_view = is_weights or isinstance(node.op, Broadcast | Reshape | Transpose)
+            place = first_reader.get(node.outputs[0], at) if is_view and at % 2 == 0 else at
+            place -= place % 2 != at % 2
+            if place != at:
+                level.remove(node)
+                levels[place].insert(0, node)
+            for x in node.inputs:
+                first_reader[x] = min(first_reader.get(x, place), place)
     return levels

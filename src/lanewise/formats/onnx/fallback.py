@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import onnx
@@ -25,7 +25,9 @@ _LARGEST_SHOWN = 64
 
 @dataclass(frozen=True)
 class OnReference(OnNumpy):
-    is_fallback: ClassVar[bool] = True
+    @property
+    def is_fallback(self) -> bool:
+        return True
 
 
 def check_attributes(call: Call) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import lanewise.formats.onnx.operators  # noqa: F401  Registers the translations.
 from lanewise.base.errors import ArgumentError, ModelError, UnsupportedError
 from lanewise.formats.onnx.containers import entered, left, with_numbers_named
+from lanewise.formats.onnx.embedding_bags import with_embedding_bags
 from lanewise.formats.onnx.external import ExternalData
 from lanewise.formats.onnx.float16 import WideningBuilder
 from lanewise.formats.onnx.parsing import parse_model
@@ -43,7 +44,7 @@ class OnnxSource(Source):
     def __init__(self, data: bytes, external: ExternalData, fallback: bool) -> None:
         self._data, self._external, self._fallback = data, external, fallback
         main, self.metadata = parse_model(data, external)
-        self._main, self._labelled = with_numbers_named(main)
+        self._main, self._labelled = with_numbers_named(with_embedding_bags(main))
         if not self._main.outputs:
             raise ModelError("the model has no outputs")
         self._refuse_what_is_missing()
@@ -86,6 +87,7 @@ class OnnxSource(Source):
 
             for operator, call in others.items():
                 (slow if fallback.can_run(call) else missing).append(operator)
+        self.on_reference = tuple(str(c) for c in self._main.all_calls() if c.operator in slow)
         hint = ""
         if slow and not self._fallback:
             missing, hint = missing + slow, WITHOUT_FALLBACK.format(", ".join(slow))

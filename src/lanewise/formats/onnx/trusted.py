@@ -30,9 +30,7 @@ _TRAINING = "ai.onnx.preview.training"
 
 BY_ONNX_RUNTIME = {
     "BlackmanWindow": Row((17,), _WINDOW, "output_datatype periodic"),
-    "Col2Im": Row((18,), f"{_REAL} int64", "dilations pads strides"),
     "CumProd": Row((26,), f"{_REAL} {_INDEX} uint32 uint64", "exclusive reverse"),
-    "DeformConv": Row((19, 22), _REAL, "dilations group kernel_shape offset_group pads strides"),
     "Det": Row((11, 22), _REAL),
     "Einsum": Row((12, 28), f"{_REAL} {_INDEX}", "equation"),
     "HammingWindow": Row((17, 29), _WINDOW, "alpha beta output_datatype periodic"),

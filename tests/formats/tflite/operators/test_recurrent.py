@@ -35,7 +35,14 @@ def sequence(draw, time_major):
 
 @pytest.mark.parametrize(
     "features",
-    ["", "coupled peepholes", "projection peepholes", "norm", "norm coupled", "diagonal"],
+    [
+        "",
+        "coupled peepholes",
+        "projection peepholes",
+        "norm",
+        "norm coupled projection peepholes",
+        "diagonal",
+    ],
 )
 def test_sequence_lstm(draw, features):
     weights, states, norms = lstm_weights(draw, features)

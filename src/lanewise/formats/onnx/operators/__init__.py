@@ -2,6 +2,7 @@
 
 from lanewise.formats.onnx.operators import (  # noqa: F401
     attention,
+    bags,
     control,
     conversions,
     convolution,
@@ -24,6 +25,7 @@ from lanewise.formats.onnx.operators import (  # noqa: F401
     ml_trees,
     movement,
     normalization,
+    patches,
     pooling,
     quantized,
     recurrent,

@@ -1,6 +1,5 @@
-"""Resize and Upsample. The usual forms have a kernel, and the rest are weighted gathers."""
+"""Resize and Upsample. The usual forms have a kernel, and the rest go by a table of taps."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -11,22 +10,22 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.measuring import sizes_of
+from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last, distinct_axes
+from lanewise.formats.onnx.operators.resize_filters import Filter, nearest, real
 from lanewise.formats.onnx.signatures import Ints, choice, translates
 from lanewise.formats.onnx.structure import Call
-from lanewise.graph import Builder, Dim, NDArray, OpenSizeError, Shape, Tensor
+from lanewise.graph import Builder, Dim, OpenSizeError, Shape, Tensor
 from lanewise.graph.checks import depends_on_data
-from lanewise.graph.dims import is_fixed, larger, scaled, smaller
-from lanewise.graph.tensor import BOOL, F32, F64, I64
+from lanewise.graph.dims import is_fixed, larger, scaled, smaller, typical
+from lanewise.graph.tensor import F32, F64
 from lanewise.ops import rounding
-from lanewise.ops.arithmetic import Where, clip, multiply
+from lanewise.ops.arithmetic import Where, add, clip, divide, equal, multiply, subtract
 from lanewise.ops.casts import cast
-from lanewise.ops.indexing import Gather
-from lanewise.ops.long_tail import OnNumpy, measure
-from lanewise.ops.reduction import reduce
+from lanewise.ops.long_tail import measure
 from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.resize_positions import FloatSampling, Sampling
-from lanewise.ops.shapes import expand_dims, reshape, squeeze
+from lanewise.ops.shapes import expand_dims, squeeze
 
 _CROP, _SYMMETRIC = "tf_crop_and_resize", "half_pixel_symmetric"
 #: The fraction of a position above which the next element is the nearest. ONNX Runtime takes
@@ -242,13 +241,13 @@ def _resized(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) 
     if not (changes := _changing(b, x, changes)):
         return x
     blends = method.mode != "nearest"
-    real = cast(b, x, F32 if x.dtype.itemsize < 4 else F64) if blends and x.dtype.kind != "f" else x
+    wide = cast(b, x, F32 if x.dtype.itemsize < 4 else F64) if blends and x.dtype.kind != "f" else x
     if method.has_kernel:
-        y = _on_kernel(b, real, changes, method)
+        y = _on_kernel(b, wide, changes, method)
     else:
-        y = real
-        for at, axis in changes.items():
-            y = _gathered(b, y, at, axis, method)
+        y = wide
+        for at, axis in sorted(changes.items(), key=_turn):
+            y = _filtered(b, y, at, axis, method)
     if y.dtype == x.dtype:
         return y
     b.check.same_type(x, kinds="iu")
@@ -258,6 +257,13 @@ def _resized(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) 
         y if method.mode == "linear" and not method.antialias else b.apply(rounding.round_even, y)
     )
     return cast(b, b.apply(clip, whole, limits.min, limits.max), x.dtype)
+
+
+def _turn(change: tuple[int, _Axis]) -> tuple[bool, int]:
+    """Shrinks first and grows last, with the last axis between: it is transposed to be filtered."""
+    at, axis = change
+    grows = typical(axis.count) > typical(axis.length)
+    return grows, -at if grows else at
 
 
 def _on_kernel(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method) -> Tensor:
@@ -278,55 +284,41 @@ def _on_kernel(b: Builder, x: Tensor, changes: dict[int, _Axis], method: _Method
     return squeeze(b, resize(expand_dims(b, x, added), 0 if 0 in changes else 1), added)
 
 
-def _gathered(b: Builder, x: Tensor, at: int, axis: _Axis, method: _Method) -> Tensor:
+def _filtered(b: Builder, x: Tensor, at: int, axis: _Axis, method: _Method) -> Tensor:
     b.check.at_least(axis.length, smaller(axis.count, 1), "each resized axis")
-    table = (axis.count, "taps")
-    results = ((table, I64), (table, x.dtype), ((axis.count,), BOOL))
-    indices, weights, inside = b.apply_all(OnNumpy("resize_taps", _taps, results, (axis, method)))
-    ones: Shape = (1,) * (x.rank - 1 - at)
-    taps = b.apply(Gather(at), x, indices)
-    if method.mode != "nearest":
-        taps = b.apply(multiply, taps, reshape(b, weights, (*weights.shape, *ones)))
-    y = reduce(b, "max" if method.mode == "nearest" else "sum", taps, [at + 1], keep=False)
+    places = _places(b, axis, method)
+    if method.mode == "nearest":
+        y = nearest(b, x, at, places, choice("nearest_mode", method.rounding, _THRESHOLDS))
+    else:
+        cubic = method.cubic_coefficient if method.mode == "cubic" else None
+        scale = (axis.up, axis.down) if method.antialias else (1, 1)
+        y = Filter(cubic, *scale, method.exclude_outside).apply(b, x, at, places)
     if method.coordinates != _CROP:
         return y
-    return b.apply(Where(), reshape(b, inside, (axis.count, *ones)), y, method.outside_value)
+    inside = b.apply(equal, b.apply(clip, places, 0, real(b, axis.length - 1, F32)), places)
+    inside = expand_dims(b, inside, range(1, x.rank - at))
+    return b.apply(Where(), inside, y, method.outside_value)
 
 
-def _taps(axis: _Axis, method: _Method) -> tuple[NDArray, NDArray, NDArray]:
-    """For each output, the elements that it blends, their weights, and whether it is inside."""
-    last = axis.length - 1
+def _places(b: Builder, axis: _Axis, method: _Method) -> Tensor:
+    """Where in the input each output lies."""
+    times, over, plus, minus = (partial(b.apply, op) for op in (multiply, divide, add, subtract))
+    outputs = counting(b, axis.count)
     if method.coordinates == _CROP:
         # In float32, which decides whether the last output is still inside.
-        start, end = np.array(axis.region, F32)
-        outputs = np.arange(axis.count, dtype=F32)
-        places = np.full(axis.count, (start + end) / 2 * last)
-        if axis.count > 1:
-            places = start * last + outputs * (end - start) * last / (axis.count - 1)
-    elif method.coordinates == _SYMMETRIC:
-        scale, length = np.float32(axis.up) / np.float32(axis.down), np.float32(axis.length)
-        offset = length / 2 * (1 - axis.count / (scale * length))
-        places = (offset + (np.arange(axis.count) + 0.5) / scale - 0.5).astype(F32)
-    else:
-        exact = method.sampling(axis)
-        places = (np.arange(axis.count) * exact.step + exact.offset) / exact.divisor
-    inside = (places >= 0) & (places <= last)
-    if method.mode == "nearest":
-        below, fraction = np.divmod(places[:, None], 1)
-        nearest = below + (fraction > choice("nearest_mode", method.rounding, _THRESHOLDS))
-        return np.clip(nearest, 0, last), np.ones_like(nearest), inside
-    squeezed = min(axis.up / axis.down, 1) if method.antialias and axis.up else 1
-    reach = math.ceil((2 if method.mode == "cubic" else 1) / squeezed)
-    indices = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)
-    distances = abs(indices - places[:, None]) * squeezed
-    cubic = method.mode == "cubic"
-    weights = _cubic(distances, method.cubic_coefficient) if cubic else np.maximum(1 - distances, 0)
-    if method.exclude_outside:
-        weights = weights * ((indices >= 0) & (indices <= last))
-    return np.clip(indices, 0, last), weights / weights.sum(1, keepdims=True), inside
-
-
-def _cubic(d: NDArray, a: float) -> NDArray:
-    """Keys' kernel."""
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+        (start, end), last = np.array(axis.region, F32), real(b, axis.length - 1, F32)
+        spans = times(times(cast(b, outputs, F32), end - start), last)
+        places = plus(times(start, last), over(spans, real(b, larger(axis.count - 1, 1), F32)))
+        is_alone = b.apply(equal, real(b, axis.count), 1)
+        return b.apply(Where(), is_alone, times((start + end) / 2, last), places)
+    if method.coordinates == _SYMMETRIC:
+        up, down, length, count = (
+            real(b, size, F32) for size in (axis.up, axis.down, axis.length, axis.count)
+        )
+        scale = over(up, down)
+        offset = times(over(length, 2), minus(1, over(count, times(scale, length))))
+        centres = over(plus(cast(b, outputs, F64), 0.5), cast(b, scale, F64))
+        return cast(b, minus(plus(cast(b, offset, F64), centres), 0.5), F32)
+    exact = method.sampling(axis)
+    terms = plus(times(cast(b, outputs, F64), real(b, exact.step)), real(b, exact.offset))
+    return over(terms, real(b, exact.divisor))

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from lanewise.base import limits
 from lanewise.formats.onnx.measuring import sizes_of
 from lanewise.formats.onnx.signatures import translates
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Tensor
 from lanewise.ops.arithmetic import multiply
 from lanewise.ops.convolution import Conv
-from lanewise.ops.fourier import Fourier, frames
+from lanewise.ops.fourier import Fourier, Frames
 from lanewise.ops.shapes import expand_dims, reshape, resolve_axis
 from lanewise.ops.windows import Window
 
-#: The waves take memory and time by the square of a frame's length.
-_LONGEST_FRAME = 4096
+#: Up to this length, a product with the waves is quicker than the FFT.
+_SHORT_FRAME = 64
 
 
 @translates("DFT")
@@ -45,7 +44,7 @@ def _stft(
     *,
     onesided: bool = True,
 ) -> Tensor:
-    """As a convolution with a wave for each frequency."""
+    """Short frames are a convolution, with a wave for each frequency."""
     # PyTorch writes a real signal without its last axis, and ONNX Runtime takes that.
     signal = expand_dims(b, signal, [2]) if signal.rank == 2 else signal
     is_signal = signal.rank == 3 and signal.shape[2] in (1, 2)
@@ -55,13 +54,11 @@ def _stft(
         frame_length = int(window.size if window else signal.shape[1])
     b.check.that(min(frame_length, frame_step) > 0, "a frame's length and step must be positive")
     taper = reshape(b, window, (frame_length, 1)) if window else np.ones((), dtype)
-    if frame_length > _LONGEST_FRAME:
-        count = (signal.shape[1] - frame_length) // frame_step + 1
-        tapered = b.apply(multiply, frames(b, signal, frame_length, frame_step, count), taper)
-        return b.apply(Fourier(2, frame_length, onesided=onesided), tapered)
+    if frame_length > _SHORT_FRAME:
+        b.check.at_least(signal.shape[1], frame_length - frame_step, "the signal's length")
+        frames = b.apply(multiply, b.apply(Frames(1, frame_length, frame_step), signal), taper)
+        return b.apply(Fourier(2, frame_length, onesided=onesided), frames)
     bins = frame_length // 2 + 1 if onesided else frame_length
-    limits.require_tensor((2 * bins, frame_length, parts), dtype.itemsize)
-
     turns = np.outer(np.arange(bins), np.arange(frame_length)) % frame_length / frame_length
     # sin(π) must keep its rounding error: vocoders divide a bin's parts, and 0 / 0 is NaN.
     cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)

@@ -17,7 +17,9 @@ from lanewise.formats.tflite.operators import (
     random,
     recurrent,
     reductions,
+    segments,
     slices,
+    spectra,
     stablehlo_indexing,
     windows,
 )  # fmt: skip
@@ -25,8 +27,8 @@ from lanewise.graph import Tensor
 
 __all__ = [
     "audio", "control", "detection", "elementwise", "hashing", "indexing", "layers", "long_tail",
-    "mediapipe", "movement", "random", "recurrent", "reductions", "slices", "stablehlo_indexing",
-    "windows",
+    "mediapipe", "movement", "random", "recurrent", "reductions", "segments", "slices", "spectra",
+    "stablehlo_indexing", "windows",
 ]  # fmt: skip
 
 

@@ -7,12 +7,11 @@ from lanewise.formats.tflite.call import Call, translates
 from lanewise.formats.tflite.flexbuffer import read_map
 from lanewise.formats.tflite.operators.slices import part_of
 from lanewise.graph import NDArray, Tensor
-from lanewise.graph.dims import larger
 from lanewise.graph.tensor import F32, F64
 from lanewise.ops import shapes
 from lanewise.ops.arithmetic import add, maximum, multiply
 from lanewise.ops.elementary import log, sqrt, square
-from lanewise.ops.fourier import Fourier, frames
+from lanewise.ops.fourier import Fourier, Frames
 from lanewise.ops.matmul import MatMul
 
 #: Keeps the logarithm of an empty band finite.
@@ -36,10 +35,9 @@ def audio_spectrogram(call: Call) -> Tensor:
     length, stride, is_squared = _whole_numbers(call, "window_size", "stride", "magnitude_squared")
     call.require(length > 1 and stride > 0, f"it can't take {length} samples every {stride}")
     limits.require_tensor([length], F64.itemsize)
-    count = larger((x.shape[0] - length) // stride + 1, 0)
     hann = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)).astype(F32)
     tapered = b.apply(
-        multiply, frames(b, shapes.transpose(b, x, (1, 0)), length, stride, count), hann
+        multiply, b.apply(Frames(1, length, stride), shapes.transpose(b, x, (1, 0))), hann
     )
     transform = Fourier(2, 1 << (length - 1).bit_length(), onesided=True)
     spectra = b.apply(transform, shapes.expand_dims(b, tapered, [-1]))

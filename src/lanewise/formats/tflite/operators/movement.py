@@ -14,6 +14,7 @@ from lanewise.formats.tflite.tensors import quant_of
 from lanewise.graph import Dim, Shape, Tensor, constant
 from lanewise.graph.dims import larger, product
 from lanewise.ops import shapes
+from lanewise.ops.casts import Reinterpret
 from lanewise.ops.movement import Pad
 
 
@@ -227,3 +228,8 @@ def dilated(call: Call, x: Tensor, factors: Sequence[int], value: Tensor) -> Ten
         x = shapes.reshape(b, spread, (*before, size * factor, *after))
         x = part_of(call, x, axis, 0, larger((size - 1) * factor + 1, 0))
     return x
+
+
+@translates("BITCAST", inputs=1)
+def bitcast(call: Call) -> Tensor:
+    return call.apply(Reinterpret(call.output_type()), call.raw(0))
