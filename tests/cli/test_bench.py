@@ -1,5 +1,6 @@
 import json
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import lanewise as lw
 from lanewise.bench import operator_cases
 from lanewise.lang import Vec
 from lanewise.ops.elementwise import FUNCTIONS, Function
+from tests.api.test_precision import NETWORK
 
 QUICK = ("--repeats", 1, "--warmup", 0)
 
@@ -23,6 +25,25 @@ def test_a_model_is_raced(lanewise):
     text = lanewise("bench", "colours.tflite", "--against", "litert,onnxruntime", *QUICK)
     assert " over litert" in text
     assert "onnxruntime: it doesn't read .tflite files" in text
+
+
+def test_each_contender_has_the_precision_and_shows_its_error(lanewise):
+    Path("net.onnx").write_bytes(NETWORK)
+    against = ("--against", "onnxruntime,openvino-default", "--shape", "32x256", *QUICK)
+    (race,) = lanewise.json("bench", "net.onnx", "--precision", "8-bit", *against)["races"]
+    assert race["problems"] == {}
+    assert race["precisions"]["lanewise"] == race["precisions"]["onnxruntime"] == "8-bit"
+    assert race["errors"]["lanewise"] < race["errors"]["onnxruntime"] < 0.1
+    assert race["errors"]["openvino-default"] < 0.01
+
+
+def test_the_large_suite_goes_on_without_a_model(lanewise, monkeypatch, tmp_path):
+    monkeypatch.setenv("LANEWISE_ZOO", str(tmp_path))
+    monkeypatch.setattr("lanewise.bench.zoo.cache_folder", lambda: tmp_path)
+    failed = subprocess.CompletedProcess((), 1, "", "No module named 'torch'")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
+    (race,) = lanewise.json("bench", "--suite", "large", "--filter", "vit")["races"]
+    assert "torch, transformers and onnxscript" in race["problems"]["zoo"]
 
 
 def test_a_wrong_result_has_no_lead_and_fails(lanewise, monkeypatch):

@@ -1,5 +1,6 @@
 """What `Model.profile` gives: each step's time, beside the limits of the machine."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -25,8 +26,11 @@ class TimedStep(StepInfo):
         return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
 
     @property
-    def arithmetic(self) -> Literal["float32", "8-bit"]:
-        return "8-bit" if self.name.startswith("integer_") else "float32"
+    def arithmetic(self) -> Literal["float32", "16-bit", "8-bit"]:
+        """The narrowest of the step's products."""
+        if re.search(r"(^|> )(integer|int8|paired-int8)_", self.name):
+            return "8-bit"
+        return "16-bit" if re.search(r"(^|> )(int16|bfloat16)_", self.name) else "float32"
 
     @property
     def limit(self) -> str | None:
@@ -44,7 +48,7 @@ class TimedStep(StepInfo):
         limits = self.limits()
         if limits is None or not self.seconds:
             return {}
-        peak = limits.byte_operations if self.arithmetic == "8-bit" else limits.flops
+        peak = limits.peak(self.arithmetic)
         return {"compute": self.flops / peak, "memory": self.bytes / limits.bandwidth(self.bytes)}
 
 

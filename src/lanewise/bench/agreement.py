@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.results import as_arrays
+from lanewise.api.tuning.errors import error_of
 from lanewise.bench import peers
 from lanewise.graph import NDArray
 
 Rule = Callable[..., str | None]
+#: Narrow arithmetic has its error shown beside its time, and is wrong only if the result is lost.
+_LOST = 0.5
 
 
 def _largest(x: NDArray) -> float:
@@ -86,8 +89,15 @@ class Oracle:
     #: All the outputs, from each path that the rule takes.
     paths: tuple[list[NDArray], ...]
 
-    def objection(self, outputs: Sequence[NDArray]) -> str | None:
+    def error(self, outputs: Sequence[NDArray]) -> float:
+        return error_of(*(dict(enumerate(x)) for x in (outputs, self.paths[0])))
+
+    def objection(self, outputs: Sequence[NDArray], precision: str = "float32") -> str | None:
         """What is wrong with `outputs`, given in the model's order. None if they are right."""
+        if precision != "float32" and self.objection(outputs):
+            return _beyond(
+                "relative", self.error(outputs), _LOST if precision != "16-bit" else _LOST / 4
+            )
         if len(outputs) != len(self.paths[0]):
             return f"{len(outputs)} outputs, not {len(self.paths[0])}"
         found_all, *paths = (as_arrays(dict(enumerate(x))) for x in (outputs, *self.paths))

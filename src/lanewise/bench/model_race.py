@@ -1,6 +1,6 @@
 """Whole models, raced from NumPy arrays in to NumPy arrays out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -33,10 +33,20 @@ def race_model(
         except peers.PeerError as error:
             contenders["check"] = Contender(None, f"results are not compared: {error}")
 
+    def judged(call: Callable[[], object], first: list[NDArray], precision: str) -> Contender:
+        if judge is None:
+            return Contender(call, precision=precision)
+        return Contender(
+            call, judge.objection(first, precision), True, precision, judge.error(first)
+        )
+
     ours = partial(model.run, inputs, outputs)
-    first = list(ours().values())
-    contenders[OURS] = Contender(ours, judge.objection(first) if judge else None)
+    contenders[OURS] = judged(ours, list(ours().values()), model.precision)
+    # No peer can be tuned, and a recipe has at least its 16 bits.
+    precision = "16-bit" if model.precision == "tuned" else model.precision
     usual = peers.USUAL_PEERS[model_format]
+    if precision == "8-bit" and model_format == "onnx":
+        usual = (*usual, "onnxruntime-matmul")
     if model.adapter and model_format == "tflite":
         usual = ("litert-gpu", *usual)
     for peer in usual if conditions.against is None else conditions.against:
@@ -45,22 +55,23 @@ def race_model(
                 contenders[peer] = Contender(None, f"it doesn't read .{model_format} files")
             continue
         try:
-            session, first = peers.start(peer, file, inputs, conditions.threads, outputs)
-            contenders[peer] = Contender(session.run, judge.objection(first) if judge else None)
+            session, first = peers.start(peer, file, inputs, conditions.threads, outputs, precision)
+            contenders[peer] = judged(session.run, first, session.precision)
         except peers.PeerError as error:
             contenders[peer] = Contender(None, str(error))
     return run_race(name, group, contenders, conditions)
 
 
-def race_zoo_model(file: str, conditions: Conditions) -> Race:
+def race_zoo_model(file: str, conditions: Conditions, group: str | None = None) -> Race:
     """A model that can't be had or run is a race without a lead, and the suite goes on."""
     entry = zoo.entry(file)
+    group = group or entry.group
     try:
         path, inputs = zoo.fetch(file), sample_inputs(file)
     except zoo.UnavailableError as error:
-        return Race(entry.name, entry.group, {}, {"zoo": str(error)}, ())
+        return Race(entry.name, group, {}, {"zoo": str(error)}, ())
     try:
         model = load(path, **conditions.settings)
-        return race_model(entry.name, model, path, inputs, conditions, entry.outputs, entry.group)
+        return race_model(entry.name, model, path, inputs, conditions, entry.outputs, group)
     except Error as error:
-        return Race(entry.name, entry.group, {}, {OURS: str(error)}, ())
+        return Race(entry.name, group, {}, {OURS: str(error)}, ())

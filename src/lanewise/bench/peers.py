@@ -1,4 +1,4 @@
-"""The other runtimes, set up for a fair race: equal threads, float32 arithmetic, no telemetry.
+"""The other runtimes, set up for a fair race: equal threads and precision, and no telemetry.
 
 Each is imported only when it is started. They come with the `bench` extra.
 """
@@ -19,6 +19,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, Error
 from lanewise.graph import NDArray
+from lanewise.lang.host import find_target
 
 #: By name, or in the model's order.
 Inputs: TypeAlias = Mapping[str, NDArray] | Sequence[NDArray]
@@ -41,6 +42,9 @@ def format_of(model: bytes) -> str:
 class Session(ABC):
     """A model in a peer, ready for inputs of the shapes that it was started with."""
 
+    #: The nearest that the peer has, on this CPU, to the precision that was asked for.
+    precision = "float32"
+
     @abstractmethod
     def run(self) -> list[NDArray]:
         """From NumPy arrays to new NumPy arrays, in the model's order."""
@@ -62,6 +66,7 @@ class _LiteRT(Session):
         inputs: Inputs,
         threads: int,
         outputs: Sequence[str] | None,
+        precision: str,
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -98,7 +103,12 @@ class _LiteRTOnGpu(Session):
     """LiteRT's WebGPU accelerator, which computes in float16 unless it is told not to."""
 
     def __init__(
-        self, model: Path | bytes, inputs: Inputs, threads: int, outputs: Sequence[str] | None
+        self,
+        model: Path | bytes,
+        inputs: Inputs,
+        threads: int,
+        outputs: Sequence[str] | None,
+        precision: str,
     ) -> None:
         from ai_edge_litert.compiled_model import CompiledModel
         from ai_edge_litert.gpu_options import GpuOptions
@@ -127,8 +137,16 @@ class _LiteRTOnGpu(Session):
 
 
 class _OnnxRuntime(Session):
+    """In 8 bits it runs what its own tool makes of the model, for these `operators` or for all."""
+
     def __init__(
-        self, model: Path | bytes, inputs: Inputs, threads: int, outputs: Sequence[str] | None
+        self,
+        operators: list[str] | None,
+        model: Path | bytes,
+        inputs: Inputs,
+        threads: int,
+        outputs: Sequence[str] | None,
+        precision: str,
     ) -> None:
         import onnxruntime
 
@@ -137,6 +155,11 @@ class _OnnxRuntime(Session):
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1
         options.log_severity_level = 4
+        if precision == "8-bit":
+            model, self.precision = _dynamically_quantised(model, operators), precision
+        elif precision == "16-bit" and find_target().has("bf16"):  # It has none for x86.
+            options.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
+            self.precision = precision
         self._session = session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"]
         )
@@ -161,9 +184,29 @@ class _OnnxRuntime(Session):
         return partial(self._session.run_with_iobinding, binding)
 
 
+def _dynamically_quantised(model: Path | bytes, operators: list[str] | None) -> bytes:
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    proto = onnx.load(model) if isinstance(model, Path) else onnx.load_from_string(model)
+    del proto.graph.value_info[:]  # The tool transposes weights, and then trips over their shapes.
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(proto, path := Path(folder, "model.onnx"), op_types_to_quantize=operators)
+        return path.read_bytes()
+
+
 class _OpenVINO(Session):
+    """Left alone it computes in bfloat16 or float16, wherever the CPU has them. Its 8 bits would
+    need calibration."""
+
     def __init__(
-        self, model: Path | bytes, inputs: Inputs, threads: int, outputs: Sequence[str] | None
+        self,
+        is_left_alone: bool,
+        model: Path | bytes,
+        inputs: Inputs,
+        threads: int,
+        outputs: Sequence[str] | None,
+        precision: str,
     ) -> None:
         import openvino
 
@@ -175,17 +218,19 @@ class _OpenVINO(Session):
             network = openvino.Model(kept, network.get_parameters())
         self._arrays = _in_order(inputs, [_name_among(port, inputs) for port in network.inputs])
         network.reshape({i: openvino.PartialShape(x.shape) for i, x in enumerate(self._arrays)})
-        self.compiled = core.compile_model(network, "CPU", openvino_settings(threads))
+        settings = openvino_settings(threads, "16-bit" if is_left_alone else precision)
+        self.compiled = core.compile_model(network, "CPU", settings)
+        if self.compiled.get_property("INFERENCE_PRECISION_HINT") != openvino.Type.f32:
+            self.precision = "16-bit"
         self._request = self.compiled.create_infer_request()
 
     def run(self) -> list[NDArray]:
         return list(self._request.infer(self._arrays, share_inputs=True).values())
 
 
-def openvino_settings(threads: int) -> dict[str, Any]:
+def openvino_settings(threads: int, precision: str = "float32") -> dict[str, Any]:
     return {
-        # Left alone it computes in bfloat16 or float16 wherever the CPU has them.
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": "f32"} if precision == "float32" else {}),
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
@@ -216,8 +261,10 @@ PEERS: dict[str, tuple[str, Callable[..., Session]]] = {
     "litert-builtin": ("ai-edge-litert", partial(_LiteRT, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")),
     "litert-reference": ("ai-edge-litert", partial(_LiteRT, "BUILTIN_REF")),
     "litert-gpu": ("ai-edge-litert", _LiteRTOnGpu),
-    "onnxruntime": ("onnxruntime", _OnnxRuntime),
-    "openvino": ("openvino", _OpenVINO),
+    "onnxruntime": ("onnxruntime", partial(_OnnxRuntime, None)),
+    "onnxruntime-matmul": ("onnxruntime", partial(_OnnxRuntime, ["MatMul"])),
+    "openvino": ("openvino", partial(_OpenVINO, False)),
+    "openvino-default": ("openvino", partial(_OpenVINO, True)),
 }
 #: Whom a model of each format races unless told otherwise. The first is the format's own runtime.
 USUAL_PEERS: dict[str, tuple[str, ...]] = {
@@ -247,6 +294,7 @@ def start(
     inputs: Inputs,
     threads: int = 1,
     outputs: Sequence[str] | None = None,
+    precision: str = "float32",
 ) -> tuple[Session, list[NDArray]]:
     """Loads `model` in `peer`, and runs it once. Gives the session and that first result."""
     if peer not in PEERS:
@@ -255,7 +303,7 @@ def start(
     forbid_telemetry()
     try:
         with _silenced():
-            session = session_type(model, inputs, threads, outputs)
+            session = session_type(model, inputs, threads, outputs, precision)
             return session, [np.array(result) for result in session.run()]
     except ImportError as error:
         raise PeerError(f"{package} is not installed: it is in lanewise's bench extra") from error

@@ -26,11 +26,13 @@ class Conditions:
     check: bool = True
     #: The peers, or None for the usual ones.
     against: tuple[str, ...] | None = None
+    #: A word or a recipe's path. Each peer comes as near to it as it can.
+    precision: str = "float32"
 
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments for `lanewise.load` or `lanewise.configure`."""
-        return {"threads": self.threads, "target": self.target, "power_mode": self.power_mode}
+        return {x: getattr(self, x) for x in ("threads", "target", "power_mode", "precision")}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Contender:
     problem: str | None = None
     #: False for a yardstick, such as a plain copy, which is timed but is no rival.
     rival: bool = True
+    #: What it was asked to compute in, and its result's distance from the format's own runtime's.
+    precision: str | None = None
+    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class Race:
     work: Work = field(default_factory=Work)
     #: The most memory that each contender's process took, where each had one of its own.
     peak_bytes: Mapping[str, int] = field(default_factory=dict)
+    #: As in `Contender`, for models.
+    precisions: Mapping[str, str] = field(default_factory=dict)
+    errors: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def fastest_rival(self) -> str | None:
@@ -94,6 +102,8 @@ class Race:
             "fastest_peer": self.fastest_rival,
             "seconds": {name: described(timing) for name, timing in self.timings.items()},
             "problems": dict(self.problems),
+            "precisions": dict(self.precisions),
+            "errors": dict(self.errors),
         } | ({"peak_bytes": dict(self.peak_bytes)} if self.peak_bytes else {})
 
 
@@ -114,7 +124,11 @@ def run_race(
     )
     problems = {who: each.problem for who, each in contenders.items() if each.problem}
     rivals = [who for who in timings if contenders[who].rival and who not in (OURS, *problems)]
-    return Race(name, group, timings, problems, tuple(rivals), work or Work())
+    precisions = {who: each.precision for who, each in contenders.items() if each.precision}
+    errors = {who: each.error for who, each in contenders.items() if each.error is not None}
+    return Race(
+        name, group, timings, problems, tuple(rivals), work or Work(), {}, precisions, errors
+    )
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,11 @@ def _voice_chunk(shape: tuple[int, ...]) -> list[NDArray]:
     return [_sound(_SPEECH)[12_000:][: shape[1]], np.zeros((2, 1, 128)), np.array(_SAMPLE_RATE)]
 
 
+def _waveform(shape: tuple[int, ...]) -> list[NDArray]:
+    sound = _sound(_SPEECH)[: shape[1]]
+    return [(sound - sound.mean()) / sound.std()]
+
+
 def _whisper_features(shape: tuple[int, ...]) -> list[NDArray]:
     _, bands, frames = shape
     power = _log_mel(_sound(_SPEECH), frames, bands, 400, 160) - 1.6  # Its filters sum to 1/40.
@@ -131,7 +136,7 @@ def _json(file: str, *keys: str) -> dict[str, int]:
 
 def _sentence(shape: tuple[int, ...]) -> list[NDArray]:
     vocabulary = _json("minilm_tokenizer.json", "model", "vocab")
-    words = ["[CLS]", *_TEXT.split()[: shape[1] - 2], "[SEP]"]
+    words = ["[CLS]", *(_TEXT.split() * 3)[: shape[1] - 2], "[SEP]"]
     return [np.array([vocabulary[word] for word in words]), np.ones(shape)]
 
 
@@ -198,5 +203,10 @@ _RECIPES: dict[str, Recipe] = {
     "ppocr_cls": _picture("page.png", -1, 1, crop=(0, 6, 120, 36), channels_first=True),
     "silero_vad": _voice_chunk,
     "ultraface_rfb320": _picture(_PORTRAIT, -127 / 128, 1, channels_first=True),
+    "resnet50": _picture("parrot.jpg", -2, 2.4, channels_first=True),
+    "vit_base": _picture("parrot.jpg", -1, 1, channels_first=True),
+    "dinov2_small": _picture("parrot.jpg", -2, 2.4, channels_first=True),
+    "bert_base": _sentence,
+    "wav2vec2_base": _waveform,
     "mnist": _picture("mnist_nine.bmp", 0, 1, channels_first=True),
 }

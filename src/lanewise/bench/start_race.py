@@ -55,7 +55,7 @@ def race_start(
         ours = ("lanewise", str(path), inputs, outputs, conditions.settings)
         jobs = {OURS: ours, COLD: ours}
         if conditions.against is None or "openvino" in conditions.against:
-            plain = peers.openvino_settings(conditions.threads)
+            plain = peers.openvino_settings(conditions.threads, conditions.precision)
             cached = plain | {"CACHE_DIR": f"{folder}/openvino"}
             jobs["openvino"] = ("openvino", str(path), inputs, outputs, plain)
             jobs["openvino-cached"] = ("openvino", str(path), inputs, outputs, cached)
@@ -70,7 +70,7 @@ def race_start(
                         problems[who] = str(error)
     starts = {who: each for who, each in starts.items() if who not in problems}
     if conditions.check:
-        problems |= _objections(starts, path, inputs, outputs)
+        problems |= _objections(starts, path, inputs, outputs, conditions.precision)
     if COLD in problems:
         problems.setdefault(OURS, f"with an empty cache: {problems.pop(COLD)}")
     return Race(
@@ -88,13 +88,19 @@ def race_start(
 
 
 def _objections(
-    starts: dict[str, list[Start]], path: Path, inputs: peers.Inputs, outputs: Sequence[str] | None
+    starts: dict[str, list[Start]],
+    path: Path,
+    inputs: peers.Inputs,
+    outputs: Sequence[str] | None,
+    precision: str,
 ) -> dict[str, str]:
     try:
         judge = oracle(path, inputs, outputs)
     except peers.PeerError as error:
         return {"check": f"results are not compared: {error}"}
-    found = ((who, judge.objection(x.results)) for who, each in starts.items() for x in each)
+    found = (
+        (who, judge.objection(x.results, precision)) for who, each in starts.items() for x in each
+    )
     return {who: objection for who, objection in found if objection}
 
 

@@ -27,8 +27,11 @@ from lanewise.base.errors import ArgumentError, Error
 from lanewise.base.files import replacing
 from lanewise.graph import TensorInfo
 
-#: The groups of models that are raced. The list also has `other` models, and `input` files.
+#: The groups of models that are raced. The list also has `large` and `other` models, and `input`
+#: files.
 RACED_GROUPS = ("float", "8-bit", "stateful", "onnx")
+#: These are raced with the large group too.
+ALSO_LARGE = ("minilm_l6.onnx", "whisper_tiny_encoder.onnx")
 
 _URLS = {
     "github": "https://raw.githubusercontent.com/{name}/{version}/{path}",
@@ -52,7 +55,8 @@ class UnavailableError(Error):
 
 @dataclass(frozen=True)
 class Origin:
-    #: "github", "huggingface", or "wheel" for a package of the model's makers.
+    #: "github", "huggingface", "wheel" for a package of the model's makers, or "pytorch" for a
+    #: repository of Hugging Face that the model is exported from.
     kind: str
     name: str
     #: A commit, or a package's version.
@@ -66,7 +70,7 @@ class Entry:
     origin: Origin
     path: str
     licence: str
-    sha256: str
+    sha256: str = ""
     inputs: tuple[TensorInfo, ...] = ()
     outputs: tuple[str, ...] | None = None
 
@@ -112,7 +116,7 @@ def fetch(file: str) -> Path:
     cached = cache_folder() / file
     named = os.environ.get("LANEWISE_ZOO")
     for candidate in (Path(named, file), cached) if named else (cached,):
-        if candidate.is_file() and _checksum(candidate) == wanted.sha256:
+        if candidate.is_file() and (not wanted.sha256 or _checksum(candidate) == wanted.sha256):
             return candidate.absolute()
 
     origin = wanted.origin
@@ -145,6 +149,9 @@ def _download(wanted: Entry) -> None:
     if origin.kind == "wheel":
         _unpack_wheel(origin)
         return
+    if origin.kind == "pytorch":
+        _export(wanted)
+        return
     url = _URLS[origin.kind].format(name=origin.name, version=origin.version, path=wanted.path)
     with urlopen(url, timeout=_PATIENCE_SECONDS) as response:
         _keep(wanted, response)
@@ -167,6 +174,19 @@ def _unpack_wheel(origin: Origin) -> None:
                 if each.origin == origin:
                     with archive.open(each.path) as member:
                         _keep(each, member)
+
+
+def _export(wanted: Entry) -> None:
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+        draft = Path(folder, wanted.file)
+        command = [sys.executable, "-m", "lanewise.bench.pytorch_export", wanted.file, str(draft)]
+        exporter = subprocess.run(command, capture_output=True, text=True, check=False)
+        if exporter.returncode != 0:
+            last_line = exporter.stderr.strip().rpartition("\n")[2]
+            raise UnavailableError(
+                f"exporting it, which takes torch, transformers and onnxscript, failed: {last_line}"
+            )
+        draft.replace(cache_folder() / wanted.file)
 
 
 def _keep(wanted: Entry, source: IO[bytes]) -> None:

@@ -19,7 +19,7 @@ from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I32
 from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
 from lanewise.lang.control import loop
-from lanewise.lang.dots import INT16, Dot, byte_dot
+from lanewise.lang.dots import BFLOAT16, INT16, Dot, byte_dot
 from lanewise.lang.host import REFERENCE, WEBGPU, find_target
 from lanewise.llvm.code import Routine, load
 
@@ -43,6 +43,12 @@ class Roofs:
     byte_operations: float
     #: Bytes read a second, by the size of what is read over and over.
     bandwidths: dict[int, float]
+    #: As `flops`, for 16-bit numbers.
+    half_operations: float = 0
+
+    def peak(self, arithmetic: str) -> float:
+        narrow = {"16-bit": self.half_operations, "8-bit": self.byte_operations}
+        return narrow.get(arithmetic, self.flops)
 
     def bandwidth(self, size: int) -> float:
         """That of the nearest size below, so that it errs towards a limit that can't be met."""
@@ -57,12 +63,14 @@ def measured_roofs(target: str, threads: int) -> Roofs | None:
     if on in (REFERENCE, WEBGPU):
         return None
     threads = min(threads, usable_cores())
-    codes = load([Routine(x) for x in (multiply_floats, multiply_bytes, read_memory)], on)
+    codes = load(
+        [Routine(x) for x in (multiply_floats, multiply_bytes, multiply_halves, read_memory)], on
+    )
     word = ctypes.c_int64
-    products = [ctypes.CFUNCTYPE(word, word, word)(code.address) for code in codes[:2]]
-    read = ctypes.CFUNCTYPE(word, word, word, word)(codes[2].address)
+    products = [ctypes.CFUNCTYPE(word, word, word)(code.address) for code in codes[:-1]]
+    read = ctypes.CFUNCTYPE(word, word, word, word)(codes[-1].address)
 
-    flops, byte_operations = (
+    flops, byte_operations, half_operations = (
         _calls_per_second(threads, call, 4096, _ROUNDS) * _ROUNDS * count
         for call, count in zip(products, operations_per_round(on), strict=True)
     )
@@ -76,7 +84,7 @@ def measured_roofs(target: str, threads: int) -> Roofs | None:
     # A smaller block can be read at least as fast as a larger one, whatever noise says.
     sizes = _READ_SIZES[::-1]
     bandwidths = zip(sizes, accumulate(map(bandwidth, sizes), max), strict=True)
-    return Roofs(flops, byte_operations, dict(sorted(bandwidths)))
+    return Roofs(flops, byte_operations, dict(sorted(bandwidths)), half_operations)
 
 
 def _calls_per_second(threads: int, call: Callable[..., int], size: int, *arguments: int) -> float:
@@ -103,10 +111,10 @@ def _calls_per_second(threads: int, call: Callable[..., int], size: int, *argume
         return sum(pool.map(rate, range(threads)))
 
 
-def operations_per_round(on: Target) -> tuple[int, int]:
-    """Those of `multiply_floats` and of `multiply_bytes`, with a multiply-add as two."""
+def operations_per_round(on: Target) -> tuple[int, int, int]:
+    """Those of multiplying floats, bytes and halves, with a multiply-add as two."""
     floats = 2 * on.lanes * _sum_count(on)
-    return floats, floats * _best_dot(on).depth
+    return floats, floats * _best_dot(on).depth, floats * INT16.depth
 
 
 def _sum_count(on: Target) -> int:
@@ -125,6 +133,11 @@ def multiply_floats(address: Size, rounds: Size) -> None:
 def multiply_bytes(address: Size, rounds: Size) -> None:
     dot = _best_dot(target())
     _accumulate(address, I32, rounds, lambda total, factor: dot.add(total, total, factor))
+
+
+def multiply_halves(address: Size, rounds: Size) -> None:
+    dot = BFLOAT16 if BFLOAT16.is_fused(target()) else INT16
+    _accumulate(address, dot.sums, rounds, lambda total, factor: dot.add(total, total, factor))
 
 
 def _accumulate(address: Size, dtype: DType, rounds: Size, step: Callable[[Vec, Vec], Vec]) -> None:

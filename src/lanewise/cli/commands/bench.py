@@ -1,5 +1,6 @@
 """`lanewise bench`: a model or a suite, timed in turns with the other runtimes."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -22,7 +23,7 @@ from lanewise.bench.start_race import USUAL_MODELS, race_zoo_start
 from lanewise.cli.files import check_output, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.made_up import feeds_for_timing, parse_shape
-from lanewise.cli.options import AsJson, Shapes, Target, TimingInputs, Weights
+from lanewise.cli.options import AsJson, Precision, Shapes, Target, TimingInputs, Weights
 from lanewise.cli.results.races import (
     races_json,
     show_conditions,
@@ -39,6 +40,7 @@ Entries = dict[str, Callable[[], Race]]
 
 class Suite(StrEnum):
     MODELS = "models"
+    LARGE = "large"
     OPERATORS = "operators"
     START = "start"
 
@@ -85,6 +87,7 @@ def command(
         Path | None, Option("--output", "-o", help="Also write the JSON to this file.")
     ] = None,
     target: Target = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Time a model, an operator or a suite beside other runtimes.
@@ -101,12 +104,17 @@ def command(
         raise lw.ArgumentError("give one of a MODEL, --suite and --operator")
     check_output(output, [model, *(inputs or ())], (".json",), b'{\n  "format"')
     mode = int(power_mode) if power_mode and power_mode.isdecimal() else power_mode
-    chosen = checked_settings(threads, mode, target)
+    chosen = checked_settings(threads, mode, target, precision)
     target = find_target(chosen.get("target") or settings.current().target).name
     is_language = bool(model) and is_decoder(str(model))
     if (tokens or weights) and not is_language:
         raise lw.ArgumentError("--tokens and --weights are for language models")
     of_operators = OPERATOR_PEERS if not model and suite in (None, Suite.OPERATORS) else ()
+    precision = precision or os.environ.get("LANEWISE_PRECISION", "").strip() or "float32"
+    if precision != "float32" and of_operators:
+        raise lw.ArgumentError(
+            f"operators are raced in float32, and not with precision {precision}"
+        )
     conditions = Conditions(
         threads,
         target,
@@ -115,6 +123,7 @@ def command(
         repeats,
         check,
         _peers(against, LANGUAGE_PEERS if is_language else (*peers.PEERS, *of_operators)),
+        precision,
     )
     if is_language:
         sources = [str(model), *(inputs or ())]
@@ -135,6 +144,10 @@ def command(
         races = _run(_of_zoo(race_zoo_start, files, conditions), pattern)
     elif suite is Suite.MODELS:
         races = _run(_of_zoo(race_zoo_model, zoo.models(), conditions), pattern)
+    elif suite is Suite.LARGE:
+        files = [*zoo.models("large"), *zoo.ALSO_LARGE]
+        race = partial(race_zoo_model, conditions=conditions, group="large")
+        races = _run({f"large/{Path(x).stem}": partial(race, x) for x in files}, pattern)
     else:
         races = _run(_operators(conditions), pattern)
 

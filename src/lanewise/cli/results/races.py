@@ -27,6 +27,7 @@ def show_conditions(conditions: Conditions) -> None:
     machine = description()
     clock = f" at {machine['megahertz']} MHz" if machine["megahertz"] else ""
     mode = f", power mode {conditions.power_mode}" if conditions.power_mode else ""
+    mode += "" if conditions.precision == "float32" else f", precision {conditions.precision}"
     unchecked = "" if conditions.check else ", results not compared"
     target = target_title(conditions.target)
     threads = counted(conditions.threads, "thread")
@@ -36,15 +37,24 @@ def show_conditions(conditions: Conditions) -> None:
 
 def show_race(race: Race) -> None:
     """One race in full: a row for each contender."""
-    rates = _rates(race)
+    rates, details = _rates(race), ["precision", ">error"] if race.precisions else []
     show_table(
-        [race.name, ">median", ">mean", ">minimum", *(f">{title}" for title in rates), ">ratio"],
+        [
+            race.name,
+            ">median",
+            ">mean",
+            ">minimum",
+            *(f">{title}" for title in rates),
+            ">ratio",
+            *details,
+        ],
         (
             [
                 who + _flag(race, who),
                 *(duration(time) for time in (timing.median, timing.mean, timing.minimum)),
                 *(amount(count / timing.median, "").strip() for count in rates.values()),
                 f"{timing.median / race.timings[OURS].median:.2f}" if OURS in race.timings else "",
+                *([race.precisions.get(who, ""), _error(race, who)] if details else []),
             ]
             for who, timing in race.timings.items()
         ),
@@ -74,6 +84,9 @@ def show_races(races: Sequence[Race]) -> None:
                 row += [duration(ours.mean), duration(ours.minimum)]
                 row += [amount(_rates(race).get(x, 0) / ours.median, "").strip() for x in rates]
             rows.append(row)
+            if set(race.precisions.values()) - {"float32"}:
+                each = (f"{race.precisions.get(x, '')} {_error(race, x)}" for x in contenders)
+                rows.append(["  error", "", *each])
             if peaks := race.peak_bytes:
                 sizes = (amount(peaks[who], "B") if who in peaks else "-" for who in contenders)
                 rows.append(["  peak memory", "", *sizes])
@@ -124,6 +137,10 @@ def _rates(race: Race) -> dict[str, int]:
 
 def _lead(race: Race) -> str:
     return f"{'~' if race.is_noisy else ''}{race.lead:.2f}" if race.lead else "-"
+
+
+def _error(race: Race, who: str) -> str:
+    return f"{race.errors[who]:.1e}" if who in race.errors else "-"
 
 
 def _flag(race: Race, who: str) -> str:

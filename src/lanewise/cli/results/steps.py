@@ -74,8 +74,8 @@ def peaks(profile: Profile) -> dict[str, float]:
     """The roofs of arithmetic that matter to this model, in operations a second."""
     if (roofs := profile.limits) is None:
         return {}
-    has_bytes = any(step.arithmetic == "8-bit" for step in profile)
-    return {"float32": roofs.flops} | ({"8-bit": roofs.byte_operations} if has_bytes else {})
+    used = {"float32", *(step.arithmetic for step in profile)}
+    return {kind: roofs.peak(kind) for kind in ("float32", "16-bit", "8-bit") if kind in used}
 
 
 def kind_of(step: StepInfo) -> str:
