@@ -2,13 +2,14 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import threading
 import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from lanewise.base.errors import ModelError
 from lanewise.llvm.cache import DiskCache, read_entry
@@ -27,7 +28,7 @@ def digest_of(file: BinaryIO) -> str:
     if parts := disk.read(name := _stamp(status)):
         return parts[0].tobytes().hex()
     file.seek(0)
-    digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+    digest = hashlib.file_digest(cast("io.BufferedReader", file), "sha256")
     # A second write within the same tick would leave the same stamp.
     tick = _FINE_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
     if now - status.st_ctime_ns > tick and _stamp(os.fstat(file.fileno())) == name:

@@ -13,6 +13,7 @@ _LOOKALIKES = {
     b"{": "JSON",
     b"PK\x03\x04": "a zip archive: unpack it, or export a PyTorch or Keras model first",
     b"\x1f\x8b": "compressed with gzip: unpack it",
+    b"GGUF": "a GGUF file: open it with lanewise.LanguageModel, or `lanewise chat`",
     b"\x89HDF": "a Keras HDF5 file: convert it first",
     b"\x89PNG": "a picture",
     b"\xff\xd8\xff": "a picture",

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class LanguageModel:
 
     @property
     def chat_template(self) -> str | None:
-        return self._vocabulary and self._vocabulary.chat_template
+        return self._vocabulary.chat_template if self._vocabulary else None
 
     def generate(
         self,
@@ -105,10 +105,9 @@ class LanguageModel:
         if not isinstance(stops, Sequence) or not all(x and isinstance(x, str) for x in stops):
             raise ArgumentError(f"stop is {stop!r}, but must be strings that are not empty")
         is_chat = _are_messages(given)
-        prompt = (
-            self.encode(given, variables=variables) if is_chat or isinstance(given, str) else given
-        )  # type: ignore[arg-type]
-        tokens = self._checked(prompt, 0)
+        if is_chat or isinstance(given, str):
+            given = self.encode(cast("str | Messages", given), variables=variables)
+        tokens = self._checked(given, 0)
         stream = TextStream(self._text().decode, [] if is_chat else tokens, stops)
         return filter(None, self._pieces(tokens, most, sample, stream))
 
@@ -206,4 +205,6 @@ class LanguageModel:
 
 
 def _are_messages(given: Any) -> bool:
-    return isinstance(given, list | tuple) and bool(given) and all(type(x) is dict for x in given)
+    return (
+        isinstance(given, list | tuple) and bool(given) and all(isinstance(x, dict) for x in given)
+    )

@@ -21,14 +21,12 @@ def checked_count(name: str, value: Any, least: int = 0) -> int:
 
 
 class Sampler:
-    def __init__(
-        self, temperature: float, top_k: int | None, top_p: float | None, seed: int | None
-    ) -> None:
-        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+    def __init__(self, temperature: Any, top_k: Any, top_p: Any, seed: Any) -> None:
+        if not (isinstance(temperature, Real) and 0 <= float(temperature) < math.inf):
             raise ArgumentError(f"temperature is {temperature!r}, but must be a number from 0 up")
-        if not (top_p is None or (isinstance(top_p, Real) and 0 <= top_p <= 1)):
+        if not (top_p is None or (isinstance(top_p, Real) and 0 <= float(top_p) <= 1)):
             raise ArgumentError(f"top_p is {top_p!r}, but must be a number from 0 to 1")
-        self._temperature, self._top_p = temperature, 1 if top_p is None else top_p
+        self._temperature, self._top_p = float(temperature), 1.0 if top_p is None else float(top_p)
         self._top_k = 0 if top_k is None else checked_count("top_k", top_k)
         self._random = np.random.default_rng(None if seed is None else checked_count("seed", seed))
 

@@ -72,9 +72,9 @@ class _Decoder:
             x = self.b.apply(Gather(0), table, tokens)
         else:
             x = self.b.apply(LowBitRows(encoding_of(type)), tokens, table)
-        return (
-            self.b.apply(multiply, x, self._model.width**0.5) if self._a.family == "gemma3" else x
-        )
+        if self._a.family == "gemma3":
+            return self.b.apply(multiply, x, self._model.width**0.5)
+        return x
 
     def logits(self, x: Tensor) -> Tensor:
         b, matrix = self.b, OUTPUT if OUTPUT in self._model.tensors else EMBEDDING
@@ -83,19 +83,16 @@ class _Decoder:
             return b.apply(multiply, b.apply(tanh, b.apply(multiply, y, 1 / cap)), cap)
         return y
 
-    def turns(self, positions: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor]:
+    def turns(self, positions: Tensor, rotary: Rotary) -> list[Tensor]:
         """Cosines and sines, (tokens, 1, 2, half a head). The first half's sines are negated."""
         b, frequencies = self.b, rotary.frequencies(self._a.head_size)
         if SLOWING in self._model.tensors:
             frequencies = frequencies / self._model.tensors[SLOWING].floats()
         column = reshape(b, cast(b, positions, F32), (positions.size, 1, 1, 1))
         angles = b.apply(multiply, column, np.stack([-frequencies, frequencies]).astype(F32))
-        cosines, sines = (
-            b.apply(multiply, b.apply(f, angles), rotary.magnitude) for f in (cos, sin)
-        )
-        return cosines, sines
+        return [b.apply(multiply, b.apply(f, angles), rotary.magnitude) for f in (cos, sin)]
 
-    def heads(self, x: Tensor, layer: str, turns: tuple[Tensor, Tensor]) -> list[Tensor]:
+    def heads(self, x: Tensor, layer: str, turns: list[Tensor]) -> list[Tensor]:
         """The queries, keys and values, each (tokens, heads, head size)."""
         b, a, count = self.b, self._a, x.shape[0]
         names = [f"{layer}attn_{letter}" for letter in "qkv"]
@@ -105,6 +102,7 @@ class _Decoder:
             scales = np.stack([self._scales(f"{name}_norm") for name in names[:2]])
             each = constant(scales.repeat((a.heads, a.groups), 0))
             qk = rms_norm(b, qk, each, epsilon=a.epsilon)
+        # The rotary embedding: channel i of a head turns together with channel i + half.
         halves = reshape(b, qk, (*qk.shape[:2], 2, a.head_size // 2))
         swapped = b.apply(Slice(2, 1, 2, -1), halves)
         terms = (b.apply(multiply, *pair) for pair in zip((halves, swapped), turns, strict=True))
@@ -171,7 +169,7 @@ class _Decoder:
         return np.concatenate(parts) if parts[1:] else parts[0]
 
     def _scales(self, norm: str) -> NDArray:
-        return self._model.tensors[f"{norm}.weight"].floats() + F32.type(self._a.norm_offset)
+        return self._model.tensors[f"{norm}.weight"].floats() + self._a.norm_offset
 
     def _by_head(self, x: Tensor) -> Tensor:
         return transpose(self.b, reshape(self.b, x, (1, *x.shape)), (0, 2, 1, 3))
