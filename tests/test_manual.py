@@ -59,6 +59,8 @@ def empty_folder(tmp_path, monkeypatch):
     ],
 )
 def test_page(page, zoo, request):
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch")
     if page.name == "gpu.md":
         request.getfixturevalue("device")
     if page.name == "language-models.md":
@@ -96,8 +98,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
-@pytest.mark.parametrize("path", SOURCES, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(x, marks=pytest.mark.slow if "pytorch" in x.parts else ()) for x in SOURCES],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
 def test_docstrings(path, zoo):
+    if "pytorch" in path.parts:
+        pytest.importorskip("torch")
     parts = path.relative_to(ROOT / "src").with_suffix("").parts
     module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
     runner = doctest.DocTestRunner(optionflags=LOOSELY)

@@ -14,6 +14,7 @@ else:
         "load": "api.loading",
         "Model": "api.model",
         "LanguageModel": "api.language.model",
+        "from_torch": "api.pytorch.modules",
         "configure": "api.settings",
         "Quant": "graph",
     }

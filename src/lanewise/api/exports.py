@@ -65,6 +65,7 @@ from lanewise.api.operators.reductions import (
 from lanewise.api.operators.rows import layer_norm, log_softmax, rms_norm, softmax
 from lanewise.api.operators.splitting import split_v
 from lanewise.api.preparing import prepare
+from lanewise.api.pytorch.modules import from_torch
 from lanewise.api.settings import configure
 from lanewise.api.traced_model import trace
 from lanewise.api.tuning.tuner import tune
@@ -142,6 +143,7 @@ __all__ = [
     "exp",
     "export",
     "floor",
+    "from_torch",
     "gather",
     "gelu",
     "gemv",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.api.cached_source import source_of
 from lanewise.api.model import Model, compiled_model
@@ -19,10 +20,17 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+class WithData(NamedTuple):
+    """An .onnx model's bytes, and those of the files that it refers to."""
+
+    data: bytes
+    external: Mapping[str, bytes]
+
+
 @no_fork()
 @needing_memory("to load the model")
 def load(
-    model: str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto,
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | WithData,
     *,
     threads: int | None = None,
     power_mode: str | int | None = None,
@@ -50,8 +58,10 @@ def load(
     )
     if type(model).__name__ == "ModelProto":  # To import `onnx` and ask would take a second.
         model = _serialised(model)
-    if isinstance(model, bytes | bytearray | memoryview):
-        return compiled_model(source_of(bytes(model), fallback=fallback, cache=cache), chosen)
+    if isinstance(model, bytes | bytearray | memoryview | WithData):
+        data, external = model if isinstance(model, WithData) else (bytes(model), None)
+        source = source_of(data, external=external, fallback=fallback, cache=cache)
+        return compiled_model(source, chosen)
     if not isinstance(model, str | os.PathLike):
         given = type(model).__name__
         raise ArgumentError(f"a model is a ModelProto, a path or bytes, but got {given}")
