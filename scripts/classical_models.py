@@ -8,7 +8,6 @@ onnxmltools, xgboost and lightgbm.
 """
 
 import argparse
-import pickle
 import sys
 import warnings
 from functools import partial
@@ -16,6 +15,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import lanewise as lw
 import lanewise.compat.onnxruntime as drop_in
@@ -94,8 +94,7 @@ OTHERS = {
     "XGBoost of 4 classes": one("xgboost.XGBClassifier", "four", "gaps", n_estimators=9),
     "LightGBM regressor": one("lightgbm.LGBMRegressor", "real", n_estimators=9, verbose=-1),
     "LightGBM named": one("lightgbm.LGBMClassifier", "named", n_estimators=9, verbose=-1),
-    "forest in float64": one("ensemble.ExtraTreesRegressor", "pair", "doubles", n_estimators=5),
-    "forest of several labels": one("ensemble.RandomForestClassifier", "flags", n_estimators=5),
+    "forest of two targets": one("ensemble.ExtraTreesRegressor", "pair", n_estimators=5),
     "isolation forest": one("ensemble.IsolationForest", n_estimators=3),
     "histograms": one("ensemble.HistGradientBoostingClassifier", "four", "gaps", max_iter=5),
     "AdaBoost": one("ensemble.AdaBoostClassifier", "named", n_estimators=4),
@@ -112,7 +111,8 @@ OTHERS = {
     "several outputs": around("multioutput.MultiOutputClassifier", LOGISTIC, "flags"),
     "neighbours impute": several("impute.KNNImputer", LOGISTIC, targets="two", features="gaps"),
     "means impute": several("impute.SimpleImputer", TREE, targets="named", features="gaps"),
-    "bins": several("preprocessing.KBinsDiscretizer", LOGISTIC, targets="two"),
+    "bins": one("preprocessing.KBinsDiscretizer", encode="onehot-dense"),
+    "outliers": one("neighbors.LocalOutlierFactor", novelty=True),
     "one-hot words": several(
         "preprocessing.OneHotEncoder", LOGISTIC, targets="named", features="words"
     ),
@@ -134,8 +134,7 @@ OTHERS = {
                 neighbors.KNeighborsClassifier neural_network.MLPClassifier
                 discriminant_analysis.LinearDiscriminantAnalysis
                 discriminant_analysis.QuadraticDiscriminantAnalysis""",
-            ("two", "plain"): """svm.NuSVC linear_model.Perceptron feature_selection.SelectKBest
-                gaussian_process.GaussianProcessClassifier""",
+            ("two", "plain"): """svm.NuSVC linear_model.Perceptron feature_selection.SelectKBest""",
             ("four", "counts"): """naive_bayes.MultinomialNB naive_bayes.CategoricalNB
                 preprocessing.OneHotEncoder preprocessing.OrdinalEncoder""",
             ("real", "plain"): """svm.SVR linear_model.Ridge linear_model.BayesianRidge
@@ -158,21 +157,26 @@ OTHERS = {
 
 def exported(name, build, targets, features):
     """The model's bytes, and rows that it was not fitted on."""
-    path = FOLDER / f"{name}.pickle"
+    path = FOLDER / f"{name}.onnx"
     if not path.exists():
         x, y = FEATURES[features](X), TARGETS[targets]
         count = len(x) if name in TIMED else 200
         estimator = build().fit(x[:count], None if y is None else y[:count])
         FOLDER.mkdir(parents=True, exist_ok=True)
-        data = converted(estimator, x).SerializeToString()
-        path.write_bytes(pickle.dumps((data, FEATURES[features](FRESH))))
-    return pickle.loads(path.read_bytes())
+        model = converted(estimator, x)
+        for node in model.graph.node:  # Without this, ONNX Runtime needs en_US installed.
+            if node.op_type == "StringNormalizer":
+                node.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
+        path.write_bytes(model.SerializeToString())
+    return path.read_bytes(), FEATURES[features](FRESH)
 
 
 def converted(estimator, x):
     library = type(estimator).__module__.partition(".")[0]
     if library == "sklearn":
-        return import_module("skl2onnx").to_onnx(estimator, x[:1])
+        # By default skl2onnx refuses its own isolation forests.
+        opsets = {"ai.onnx.ml": 3} if "Isolation" in type(estimator).__name__ else None
+        return import_module("skl2onnx").to_onnx(estimator, x[:1], target_opset=opsets)
     types = import_module("onnxmltools.convert.common.data_types")
     convert = getattr(import_module("onnxmltools"), f"convert_{library}")
     return convert(estimator, initial_types=[("X", types.FloatTensorType([None, x.shape[1]]))])

@@ -11,11 +11,11 @@ import time
 from functools import partial
 
 import torch
+from scripts.export_large_models import MODELS
 
 from lanewise.api.pytorch.backend import backend
 from lanewise.bench.agreement import float_rule
 from lanewise.bench.timing import time_in_turns
-from scripts.export_large_models import MODELS
 
 
 def race(name, backends, seconds):

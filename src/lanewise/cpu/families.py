@@ -1,12 +1,23 @@
 """The CPU back end, with every family's lowerings registered."""
 
-from lanewise.cpu import control, overlap_add, quantization, resize, rounding, split  # noqa: F401
+from lanewise.cpu import (  # noqa: F401  # noqa: F401
+    control,
+    overlap_add,
+    quantization,
+    resize,
+    rounding,
+    split,
+    support_vectors,
+)
 from lanewise.cpu.attention import cache, linear  # noqa: F401
 from lanewise.cpu.attention import lowering as attention  # noqa: F401
 from lanewise.cpu.depthwise import pooling  # noqa: F401
 from lanewise.cpu.elementwise import lowering as elementwise  # noqa: F401
 from lanewise.cpu.fourier import lowering as fourier  # noqa: F401
-from lanewise.cpu.indexing import bags  # noqa: F401
+from lanewise.cpu.indexing import (
+    bags,  # noqa: F401
+    search,  # noqa: F401
+)
 from lanewise.cpu.indexing import lowering as indexing  # noqa: F401
 from lanewise.cpu.lowering import CPU
 from lanewise.cpu.product import floats, integers, narrow, transposed  # noqa: F401

@@ -9,6 +9,9 @@ from lanewise.base import limits
 from lanewise.graph import Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.tensor import F64
 
+#: LIBSVM's limits for pairwise coupling.
+MOST_ROUNDS, SETTLED = 100, 0.005
+
 
 @dataclass(frozen=True)
 class SquaredDistances(Op):
@@ -63,8 +66,8 @@ class PairwiseCoupling(Op):
             qp = np.einsum("rij,rj->ri", q, p)
             return np.asarray((p * qp).sum(1, keepdims=True) - qp)
 
-        for _ in range(100):
-            unsettled = ~(abs(shortfalls()).max(1) < 0.005 / k)
+        for _ in range(MOST_ROUNDS):
+            unsettled = ~(abs(shortfalls()).max(1) < SETTLED / k)
             if not unsettled.any():
                 break
             for each in range(k):

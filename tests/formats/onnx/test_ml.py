@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import lanewise as lw
 from lanewise.bench import peers
 from tests.formats.onnx.models import Fed, check_with_peer, floats, one_node
-from tests.support import assert_close
+from tests.support import TARGETS, assert_close
 
 F, I64 = np.float32, np.int64
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -213,6 +213,15 @@ def test_support_vector_classifier(kernel, counts, chances):
     check("SVMClassifier", ROWS, vectors_per_class=counts, classlabels_ints=labels, **how)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_support_vector_classifier_runs_on_kernels(target):
+    how = machine("RBF", 70, 3) | {"rho": numbers(6), "vectors_per_class": [9, 30, 11, 20]}
+    how |= {"prob_a": numbers(6, -3, -1), "prob_b": numbers(6), "classlabels_ints": [9, 1, 4, 0]}
+    data, _ = model_of("SVMClassifier", ROWS, **how, **CLASSIFIES)
+    model = check_with_peer(data, {"x0": ROWS[:37]}, {"x0": ROWS[:1]}, target=target)
+    assert {step.runs_on for step in model.steps()} == {"kernel"}
+
+
 @pytest.mark.parametrize(("classes", "lowest"), [(2, -1), (2, 0), (3, -1)])
 def test_support_vector_classifier_without_vectors(classes, lowest):
     how = {"coefficients": numbers(3 * classes, lowest), "rho": [0.1], "kernel_params": [0.0] * 3}
@@ -261,6 +270,13 @@ PREPARATIONS = [
 @pytest.mark.parametrize(("operator", "x", "attributes"), PREPARATIONS)
 def test_features_are_prepared(operator, x, attributes):
     check(operator, x, **attributes)
+
+
+def test_numbers_are_encoded_on_a_kernel():
+    keys = {"keys_floats": [np.nan, 0, -3, 2, 7, -1], "values_int64s": range(6), "version": 4}
+    for x, how in ((GAPS, keys), (I64(ROWS), {"keys_int64s": [2], "values_floats": [0.5]})):
+        model = check_with_peer(*model_of("LabelEncoder", x, **how))
+        assert {step.runs_on for step in model.steps()} == {"kernel"}
 
 
 @pytest.mark.parametrize("x", [ROWS, ROWS[0], NAMES, I64(ROWS).reshape(5, 8, 3)])

@@ -15,6 +15,7 @@ from lanewise.formats.onnx.operators import (  # noqa: F401
     microsoft_blocks,
     microsoft_caches,
     microsoft_experts,
+    microsoft_features,
     microsoft_fused,
     microsoft_quantized,
     microsoft_recurrent,

@@ -28,12 +28,12 @@ _CASES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _NOT_IN_PYTHON = re.compile(r"\[:\^?[a-z]+:]|\\[pPQCz]|\(\?[a-zU]*i.*[^\0-\x7f]", re.DOTALL)
 
 
-def _require_text(b: Builder, *tensors: Tensor) -> None:
+def require_text(b: Builder, *tensors: Tensor) -> None:
     for x in tensors:
         b.check.that(x.dtype == TEXT, f"the input must be strings, but is {x.dtype}")
 
 
-def _each(b: Builder, name: str, function: Callable[..., Any], dtype: DType, *xs: Tensor) -> Tensor:
+def each(b: Builder, name: str, function: Callable[..., Any], dtype: DType, *xs: Tensor) -> Tensor:
     shape = b.check.broadcast(*(x.shape for x in xs))
     return b.apply(OnNumpy(name, partial(_mapped, function, dtype), ((shape, dtype),)), *xs)
 
@@ -45,10 +45,10 @@ def _mapped(function: Callable[..., Any], dtype: DType, *arrays: NDArray) -> NDA
 def cast_text(b: Builder, x: Tensor, dtype: DType) -> Tensor:
     """To or from strings, with numbers spelled as ONNX Runtime spells them."""
     if dtype == TEXT:
-        return x if x.dtype == TEXT else _each(b, "to_text", _spelled, TEXT, x)
+        return x if x.dtype == TEXT else each(b, "to_text", _spelled, TEXT, x)
     if dtype.kind in "iu":
-        return _each(b, "from_text", _whole_part, dtype, x)
-    return _each(b, "from_text", float, dtype, x)
+        return each(b, "from_text", _whole_part, dtype, x)
+    return each(b, "from_text", float, dtype, x)
 
 
 def _spelled(number: float) -> str:
@@ -63,27 +63,31 @@ def _whole_part(text: str) -> int:
 
 @translates("StringConcat")
 def _concat(b: Builder, first: AnyTensor, second: AnyTensor) -> Tensor:
-    _require_text(b, first, second)
-    return _each(b, "string_concat", str.__add__, TEXT, first, second)
+    require_text(b, first, second)
+    return each(b, "string_concat", str.__add__, TEXT, first, second)
 
 
 @translates("RegexFullMatch")
 def _full_match(b: Builder, x: AnyTensor, *, pattern: str) -> Tensor:
-    _require_text(b, x)
+    require_text(b, x)
+    return each(b, "regex_full_match", regex_of(pattern).fullmatch, BOOL, x)
+
+
+def regex_of(pattern: str) -> re.Pattern[str]:
+    """From RE2's syntax."""
     try:
         if _NOT_IN_PYTHON.search(pattern):
             raise re.error(pattern)
-        compiled = re.compile(pattern, re.ASCII)
+        return re.compile(pattern, re.ASCII)
     except re.error:
         raise NoTranslationError(f"pattern={pattern!r}") from None
-    return _each(b, "regex_full_match", compiled.fullmatch, BOOL, x)
 
 
 @translates("StringSplit")
 def _split(
     b: Builder, x: AnyTensor, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[Tensor, ...]:
-    _require_text(b, x)
+    require_text(b, x)
     results = (((*x.shape, None), TEXT), (x.shape, I64))
     return b.apply_all(OnNumpy("string_split", _pieces, results, (delimiter, maxsplit)), x)
 
@@ -110,16 +114,14 @@ def _normalize(
     stopwords: Texts = (),
 ) -> Tensor:
     """Case changes by Unicode's rules, whatever the `locale`."""
-    _require_text(b, x)
+    require_text(b, x)
     b.check.that(x.rank in (1, 2), f"the shape {x.shape} is not that of one row")
     b.check.equal(x.size, x.shape[-1], "the number of strings and the length of their row")
     if stopwords:
         fold: Callable[[str], str] = str if is_case_sensitive else str.lower
         kept = partial(_without, frozenset(map(fold, stopwords)), fold)
         x = b.apply(OnNumpy("drop_stopwords", kept, (((*x.shape[:-1], None), TEXT),)), x)
-    return _each(
-        b, "change_case", choice("case_change_action", case_change_action, _CASES), TEXT, x
-    )
+    return each(b, "change_case", choice("case_change_action", case_change_action, _CASES), TEXT, x)
 
 
 def _without(stopwords: frozenset[str], fold: Callable[[str], str], x: NDArray) -> NDArray:
