@@ -15,7 +15,7 @@ from typing import Generic
 
 from lanewise.cpu.accumulators import Accumulators
 from lanewise.cpu.attention.heads import Heads, row_of
-from lanewise.cpu.attention.rounding import round_columns
+from lanewise.cpu.attention.rounding import round_columns, scores_dot
 from lanewise.cpu.output import Memory, Output
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import BOOL, F32, I32
@@ -92,7 +92,8 @@ def _weigh_values(
             space.sums[column, lanes] = 0
 
     if head.rounded_k:
-        round_columns(space.queries.at(slice(head.q.shape[1])), space.rounded[0], group, head.dot)
+        queries = space.queries.at(slice(head.q.shape[1]))
+        round_columns(queries, space.rounded[0], group, scores_dot(head.dot, target()))
 
     for start in loop(first, seen, KEY_BLOCK):
         block = slice(start, least(start + KEY_BLOCK, seen))
@@ -181,8 +182,8 @@ def _score(
     masks = [_by_key(mask.at(slice(None), block), rooms) for mask in head.masks]
     for keys in spans(0, block.stop - block.start, height):
         if head.rounded_k:
-            records, depth = head.rounded_k.at(block), head.q.shape[1]
-            tile = _rounded_tile(records, keys, space.rounded[0], depth, group, head.dot)
+            records, dot = head.rounded_k.at(block), scores_dot(head.dot, target())
+            tile = _rounded_tile(records, keys, space.rounded[0], head.q.shape[1], group, dot)
         else:
             tile = _tile(k, keys, space.queries, group)
         for key, products in tile:

@@ -9,7 +9,7 @@ from lanewise.base.trees import replace_leaves
 from lanewise.cpu.attention.decoding import Splits, attend_splits, merge_splits
 from lanewise.cpu.attention.heads import Heads, Masking
 from lanewise.cpu.attention.kernel import KEY_BLOCK, Workspace, attend
-from lanewise.cpu.attention.rounding import round_values
+from lanewise.cpu.attention.rounding import round_values, scores_dot
 from lanewise.cpu.costs import PIPES, Cpu
 from lanewise.cpu.elementwise.maps import copy
 from lanewise.cpu.lowering import CPU, Plan
@@ -189,10 +189,8 @@ def _distinct(x: View) -> View:
 
 def _with_rounded(plan: Plan, heads: Heads[View]) -> Heads[View]:
     (*outer, keys, depth), k, v = heads.k.shape, _distinct(heads.k), _distinct(heads.v)
-    by_key, by_column = (
-        Rounding.of(heads.dot, int(depth), int(depth)),
-        Rounding(heads.dot, KEY_BLOCK),
-    )
+    by_key = Rounding.of(scores_dot(heads.dot, plan.target), int(depth), int(depth))
+    by_column = Rounding(heads.dot, KEY_BLOCK)
     rounded_k = View.fresh((*k.shape[:-1], by_key.record), I32)
     run_rounding(plan, k, rounded_k, by_key)
     heads = replace(heads, rounded_k=rounded_k.broadcast_to((*outer, keys, by_key.record)))

@@ -5,15 +5,20 @@ from collections.abc import Sequence
 
 from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import I32
-from lanewise.lang import Array, Lanes, Size, Var, Vec, Work, kernel
+from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, Work, kernel
 from lanewise.lang.control import loop, when
-from lanewise.lang.dots import BFLOAT16, Dot
+from lanewise.lang.dots import BFLOAT16, INT16, Dot
 from lanewise.lang.index import least
 from lanewise.lang.isa import isa
 from lanewise.lang.lanes import vector_groups
 from lanewise.lang.narrowing import nearest_int32
 from lanewise.lang.vec import fma, maximum, splat, sqrt
 from lanewise.ops.rounded import INT16_LENGTH, Rounding, reciprocal_of
+
+
+def scores_dot(dot: Dot, target: Target) -> Dot:
+    """The softmax magnifies the error of a large score, so those take the finer of two equals."""
+    return INT16 if INT16.is_fused(target) else dot
 
 
 def round_columns(
