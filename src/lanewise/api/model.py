@@ -29,6 +29,7 @@ from lanewise.lang.host import find_target
 from lanewise.runtime.cpython.calls import dense
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
+from lanewise.runtime.named_targets import planned_target
 from lanewise.runtime.specialiser import Found
 from lanewise.runtime.states import state_arrays
 from lanewise.runtime.steps import StepInfo
@@ -56,8 +57,10 @@ class Model:
             settings.precision.require_model(checksum(source))
         self._source = source
         self.settings = settings
-        plans = source.plans() if isinstance(source, CachedSource) else None
-        self._engine = Engine(source, Machine.of(settings), plans)
+        plans = target = None
+        if isinstance(source, CachedSource):
+            plans, target = source.plans(), planned_target(source.digests()[0], settings.target)
+        self._engine = Engine(source, Machine.of(settings, target), plans)
         self._specialiser = self._engine.specialiser
         self._input_names = tuple(info.name for info in source.inputs)
         self._output_names = tuple(info.name for info in source.outputs)

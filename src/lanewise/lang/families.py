@@ -54,6 +54,12 @@ FAMILIES = {
 }
 
 
+def common_name(name: str) -> str:
+    """The name of the target that every member of this one's family has."""
+    base = name.split("-")[0]
+    return "-".join([base, *FAMILIES[base].optional]) if base in FAMILIES else name
+
+
 def target_for(name: str, triple: str, present: Collection[str] | None = None) -> Target:
     """A family on any system, with those of its optional features that are `present`, by default
     all. `avx2-avxvnni` is `avx2` without that feature."""

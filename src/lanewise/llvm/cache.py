@@ -51,6 +51,9 @@ _WORD = np.dtype("<u8")
 class DiskCache:
     """Entries by name. Whatever goes wrong, a read is a miss and a write does nothing."""
 
+    #: How many of this process's writes did nothing.
+    lost_writes = 0
+
     def __init__(self, section: str) -> None:
         root = cache_folder()
         self._folder = root and root.absolute() / section
@@ -78,6 +81,11 @@ class DiskCache:
 
     def write(self, name: str, parts: Sequence[Bytes]) -> bool:
         """Whether the entry was written. A reader sees all of it or none."""
+        is_written = self._write(name, parts)
+        DiskCache.lost_writes += not is_written
+        return is_written
+
+    def _write(self, name: str, parts: Sequence[Bytes]) -> bool:
         if not self.has_room_for(sum(map(len, parts))):
             return False
         # Whole, even seconds are what archives, container images and all file systems keep.

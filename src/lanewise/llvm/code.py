@@ -13,7 +13,8 @@ from lanewise.base.progress import progress
 from lanewise.base.settings import dump, is_dumping
 from lanewise.lang import Target
 from lanewise.lang.emitter import Module
-from lanewise.lang.host import find_target
+from lanewise.lang.families import common_name
+from lanewise.lang.host import available_targets, find_target
 from lanewise.lang.launch import FOREIGN
 from lanewise.lang.system import function
 from lanewise.llvm import compiler
@@ -165,6 +166,7 @@ class Routine:
 
     def load_forever(self, imports: Mapping[str, int]) -> int:
         """The routine's address. It stays valid while the interpreter shuts down, too."""
-        (code,) = load([self], find_target(), imports)
+        # It has no use for vectors, and so one copy in a cache serves every CPU.
+        (code,) = load([self], find_target(common_name(available_targets()[-1])), imports)
         compiler.keep_forever(code)
         return code.address

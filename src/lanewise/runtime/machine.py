@@ -30,8 +30,9 @@ class Machine:
 
     @staticmethod
     @no_fork()
-    def of(settings: Settings) -> Machine:
+    def of(settings: Settings, target: Target | None = None) -> Machine:
+        """`target` takes the place of the one that the settings name."""
         threads = settings.threads or usable_cores()
         cores = pinned_cores(settings.power_mode, threads)
-        target = verified(find_target(settings.target))
+        target = verified(target or find_target(settings.target))
         return Machine(target, len(cores) or threads, cores, settings.limits, settings.precision)

@@ -8,7 +8,7 @@ import hashlib
 import io
 import pickle
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar, cast
 
@@ -45,9 +45,9 @@ class PlanCache:
         """What `build` gives, or gave in any process. `key` is made of numbers and text."""
         if machine.target in (REFERENCE, WEBGPU):
             return build()
-        precision = machine.precision
+        precision, target = machine.precision, replace(machine.target, name="")
         layers = precision if isinstance(precision, str) else precision.layers
-        name = entry_name("plan", self._identity, astuple(machine.target), layers, key)
+        name = entry_name("plan", self._identity, astuple(target), layers, key)
         with contextlib.suppress(KeyError):
             return cast("Value", fetch(self._disk, name, machine))
         value = build()
