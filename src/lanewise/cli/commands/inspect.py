@@ -1,6 +1,7 @@
 """`lanewise inspect`: what a model takes and gives, and how it will run."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import lanewise as lw
@@ -24,19 +25,43 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show a model's inputs, outputs, metadata and steps."""
-    documents = []
+    documents, refusals = [], []
     for position, file in enumerate(models_at(model)):
-        loaded = file.load(target=target, precision=precision)
-        steps = _steps(loaded, shapes_from(shapes or (), loaded))
+        if position and not as_json:
+            say()
+        try:
+            loaded = file.load(target=target, precision=precision)
+            steps = _steps(loaded, shapes_from(shapes or (), loaded))
+        except lw.UnsupportedError as refusal:
+            refusals.append(refusal)
+            documents.append(_refused(file, refusal, is_shown=not as_json))
+            continue
         if as_json:
             documents.append(_document(file, loaded, steps))
-            continue
-        if position:
-            say()
-        _show_edges(file, loaded)
-        _show_steps(steps, target_title(loaded.target))
+        else:
+            _show_edges(file, loaded)
+            _show_steps(steps, target_title(loaded.target))
     if as_json:
         show_json(documents[0] if len(documents) == 1 else {"models": documents})
+    if refusals:
+        raise refusals[0]
+
+
+def _refused(file: ModelFile, refusal: lw.UnsupportedError, is_shown: bool) -> dict[str, Any]:
+    from lanewise.formats.survey import survey
+
+    content = file.content
+    found = survey(content.read_bytes(), content) if isinstance(content, Path) else survey(content)
+    if is_shown:
+        say(f"{file.name}: {found.model_format}, refused")
+        say()
+        sides = (("input", found.inputs), ("output", found.outputs))
+        rows = [[role, x.name, x.dtype, shape_text(x.shape)] for role, ends in sides for x in ends]
+        show_table(["", "name", "type", "shape"], rows)
+        if found.missing:
+            say()
+            show_table([">uses", "missing"], [[uses, x] for x, uses in found.missing.items()])
+    return {"model": file.name, **asdict(found), "error": str(refusal)}
 
 
 def _steps(model: lw.Model, given: dict[str, tuple[int, ...]]) -> list[StepInfo]:

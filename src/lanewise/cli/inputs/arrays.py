@@ -40,9 +40,12 @@ def decode_arrays(data: bytes) -> dict[str, NDArray]:
 
 
 def fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
-    return len(shape) == len(info.shape) and all(
-        size == wanted or not isinstance(wanted, int)
-        for size, wanted in zip(shape, info.shape, strict=True)
+    return info.any_rank or (
+        len(shape) == len(info.shape)
+        and all(
+            size == wanted or not isinstance(wanted, int)
+            for size, wanted in zip(shape, info.shape, strict=True)
+        )
     )
 
 

@@ -41,7 +41,7 @@ def validate(file: File) -> None:
 
 def require_supported(file: File, entry: int) -> None:
     """For one subgraph and all that it runs. What only other signatures need may be missing."""
-    if missing := list(dict.fromkeys(_missing(file, entry))):
+    if missing := list(dict.fromkeys(missing_for(file, entry))):
         hint = " A custom operator can be added with @lanewise.custom_op."
         is_custom = any(item.startswith("custom") for item in missing)
         raise UnsupportedError(
@@ -134,7 +134,7 @@ def _check_calls(file: File) -> None:
         measure(index, (index,))
 
 
-def _missing(file: File, entry: int) -> Iterator[str]:
+def missing_for(file: File, entry: int) -> Iterator[str]:
     for index in sorted(file.reached_from(entry)):
         subgraph = file.model.subgraphs[index]
         used = {*subgraph.inputs, *subgraph.outputs}
