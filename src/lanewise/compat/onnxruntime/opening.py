@@ -21,6 +21,7 @@ from lanewise.base.recent import Recent
 from lanewise.compat.onnxruntime import errors
 from lanewise.compat.onnxruntime.editing import Edits, edited, overridable, parsed, save
 from lanewise.compat.onnxruntime.options import PROCESS, SessionOptions
+from lanewise.formats.onnx.structure import Metadata
 from lanewise.formats.onnx.tensors import dtype_of
 from lanewise.formats.onnx.wire import Message
 from lanewise.graph import TensorInfo
@@ -44,6 +45,11 @@ def open_model(given: Given, options: SessionOptions) -> Model:
     if options.optimized_model_filepath:
         _save(model, Path(options.optimized_model_filepath), options._entries)
     return model
+
+
+def files_of(model: Model) -> tuple[bytes, dict[str, bytes]]:
+    """`model.source` would parse a model from the cache, and keep its weights a second time."""
+    return model._source.stored()
 
 
 def _loaded(given: Given, options: SessionOptions) -> Model:
@@ -96,7 +102,7 @@ def _save(model: Model, path: Path, entries: Mapping[str, str]) -> None:
         raise UnsupportedError(f"lanewise writes .onnx files, but {path} is to be in ORT format")
     try:
         least = int(entries.get(_LEAST_SAVED, 1024))
-        save(*model.source.stored(), path, entries.get(_SAVED_DATA, ""), least)
+        save(*files_of(model), path, entries.get(_SAVED_DATA, ""), least)
     except (OSError, ValueError) as error:
         raise ArgumentError(f"the model can't be written to {path}: {error}") from None
 
@@ -113,8 +119,14 @@ class Variants:
         self.are_in_use = False
 
     @cached_property
+    def metadata(self) -> Metadata:
+        from lanewise.formats.onnx.parsing import metadata_of
+
+        return metadata_of(Message(memoryview(files_of(self.plain)[0])))
+
+    @cached_property
     def overridable(self) -> list[TensorInfo]:
-        tensors = overridable(parsed(self.plain.source.stored()[0]))
+        tensors = overridable(parsed(files_of(self.plain)[0]))
         return [TensorInfo(x.name, tuple(x.dims), dtype_of(x.data_type)) for x in tensors]
 
     def taking(self, feed: Mapping[str, Any]) -> Model:
@@ -131,5 +143,5 @@ class Variants:
 
     def _made(self, fed: tuple[str, ...], shapes: dict[str, tuple[int | None, ...]]) -> Model:
         self.are_in_use = True
-        data, files = self.plain.source.stored()
+        data, files = files_of(self.plain)
         return _edited(data, None, Edits(files=files, fed=fed, shapes=shapes), self.plain.settings)

@@ -26,7 +26,7 @@ from lanewise.compat.onnxruntime.errors import (
     as_kind,
     raising,
 )
-from lanewise.compat.onnxruntime.opening import Given, Variants, open_model
+from lanewise.compat.onnxruntime.opening import Given, Variants, files_of, open_model
 from lanewise.compat.onnxruntime.options import RunOptions, SessionOptions
 from lanewise.compat.onnxruntime.profiling import Trace
 from lanewise.compat.onnxruntime.type_names import NodeArg, node_arg
@@ -210,9 +210,7 @@ class InferenceSession:
     _inputs_meta, _outputs_meta = property(get_inputs), property(get_outputs)
 
     def get_modelmeta(self) -> Metadata:
-        source: Any = self._variants.plain.source
-        metadata: Metadata = copy.deepcopy(source.metadata)
-        return metadata
+        return copy.deepcopy(self._variants.metadata)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -231,7 +229,7 @@ class InferenceSession:
         _check_providers(providers)
 
     def get_provider_graph_assignment_info(self) -> list[devices.OrtEpAssignedSubgraph]:
-        graph = parsed(self._variants.plain.source.stored()[0]).graph
+        graph = parsed(files_of(self._variants.plain)[0]).graph
         nodes = (devices.OrtEpAssignedNode(x.name, x.domain, x.op_type) for x in graph.node)
         return [devices.OrtEpAssignedSubgraph(tuple(nodes))]
 

@@ -55,7 +55,12 @@ def parse_model(data: bytes, external: ExternalData) -> tuple[Body, Metadata]:
     body = parser.graph(graph)
     if body.captured:
         raise ModelError(f"the graph reads {body.captured[0]!r}, which nothing defines")
-    metadata = Metadata(
+    return inline_functions(body, functions) if functions else body, metadata_of(model)
+
+
+def metadata_of(model: Message) -> Metadata:
+    graph = model.message(7)
+    return Metadata(
         producer_name=model.text(2),
         graph_name=graph.text(2),
         graph_description=graph.text(10),
@@ -64,7 +69,6 @@ def parse_model(data: bytes, external: ExternalData) -> tuple[Body, Metadata]:
         version=model.integer(5),
         custom_metadata_map=model.pairs(14),
     )
-    return inline_functions(body, functions) if functions else body, metadata
 
 
 @dataclass(frozen=True)
