@@ -147,10 +147,21 @@ def _optimum():
 
     parts = ("onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx")
     folder = repository("Xenova/whisper-tiny.en", *parts)
-    model = ORTModelForSpeechSeq2Seq.from_pretrained(folder, subfolder="onnx", use_io_binding=True)
+    model = ORTModelForSpeechSeq2Seq.from_pretrained(folder, subfolder="onnx")
     processor = AutoProcessor.from_pretrained(folder)
     features = processor(speech(), sampling_rate=16000, return_tensors="pt").input_features
     return lambda: processor.batch_decode(model.generate(features))
+
+
+@library("optimum-iobinding")
+def _optimum_with_io_binding():
+    from optimum.onnxruntime import ORTModelForFeatureExtraction
+    from transformers import AutoTokenizer
+
+    options = {"subfolder": "onnx", "use_io_binding": True}
+    model = ORTModelForFeatureExtraction.from_pretrained(minilm(), **options)
+    tokens = AutoTokenizer.from_pretrained(minilm())(SENTENCES, padding=True, return_tensors="pt")
+    return lambda: [model(**tokens).last_hidden_state]
 
 
 @library("sentence-transformers")
