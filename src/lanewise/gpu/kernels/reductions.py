@@ -7,6 +7,7 @@ import numpy as np
 
 from lanewise.gpu.kernels.rows import Rows
 from lanewise.gpu.lowering import GPU, Plan
+from lanewise.gpu.wgsl.formulas import bits_of
 from lanewise.gpu.wgsl.memory import LANES
 from lanewise.gpu.wgsl.teams import MAXIMUM, PRODUCT, SUM
 from lanewise.graph import Shape, View
@@ -18,11 +19,6 @@ from lanewise.ops.reduction import Reduce, identity
 
 #: A reduction is split only into pieces of so many elements, and only into so many.
 _PIECE, _FEWEST_PIECES = 2048, 4
-
-
-def bits_of(number: float) -> int:
-    with np.errstate(over="ignore"):
-        return int(np.float32(number).view(np.uint32))
 
 
 def largest(rows: Rows, sign: int = 0) -> str:

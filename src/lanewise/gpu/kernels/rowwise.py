@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from lanewise.gpu.kernels.reductions import bits_of, folded, largest, mean
+from lanewise.gpu.kernels.reductions import folded, largest, mean
 from lanewise.gpu.kernels.rows import Rows
 from lanewise.gpu.lowering import GPU, Plan
+from lanewise.gpu.wgsl.formulas import bits_of
 from lanewise.gpu.wgsl.teams import SUM
 from lanewise.graph import View
 from lanewise.graph.destination import Destination

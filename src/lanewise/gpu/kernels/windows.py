@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.gpu.kernels.reductions import bits_of
 from lanewise.gpu.lowering import GPU, Plan
+from lanewise.gpu.wgsl.formulas import bits_of
 from lanewise.gpu.wgsl.memory import Array, Output, in_vectors, vector_at
 from lanewise.gpu.wgsl.shader import Shader, every, literal
 from lanewise.graph import Dim, View

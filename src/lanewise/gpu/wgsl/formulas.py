@@ -11,11 +11,12 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from operator import attrgetter
+from operator import add, attrgetter
 
 import numpy as np
 
 from lanewise.graph import DType
+from lanewise.graph.tensor import F16, F32
 from lanewise.lang import Vec, register_type
 from lanewise.lang.emitter import Module, code, emitting
 from lanewise.lang.host import WEBGPU
@@ -23,7 +24,8 @@ from lanewise.lang.host import WEBGPU
 #: The quick form takes operands below the first, and holds any other value below the second when
 #: it must. Nothing that it computes from those exceeds the third.
 _OPERAND, _FACTOR, _FINITE = 2.0**32, 2.0**60, 2.0**126
-_SMALLEST_NORMAL = 2.0**-126
+_SMALLEST_NORMAL, _PAST_FLOAT16 = 2.0**-126, 2.0**16
+_ALL_ONES = 2**32 - 1
 
 _TYPES = r"\b(?:float|half|i1|i8|i16|i32)\b"
 _VALUE = re.compile(r"%\w+|0x[0-9a-f]{16}|(?<= )-?\d+|true|false")
@@ -96,6 +98,8 @@ _QUICK: dict[str, tuple[str, Callable[..., float | None]]] = {
     **{name: (f"{x}({{0}})", lambda a: a + 1) for name, x in _ROUNDINGS.items()},
     **{f"fcmp o{x}": (f"u32({{0}} {s} {{1}})", lambda a, b: None) for x, s in _RELATIONS.items()},
 }
+#: The largest u32 that each gives, from those of its operands.
+_MOST: dict[str, Callable[..., int]] = {"and": min, "umin": min, "add": add, "bitcast": int}
 
 
 class UntranslatableError(Exception):
@@ -141,12 +145,17 @@ def _number(literal: str) -> float:
     return float(struct.unpack(">d", bytes.fromhex(literal[2:]))[0])
 
 
+def bits_of(number: float) -> int:
+    with np.errstate(over="ignore"):
+        return int(np.float32(number).view(np.uint32))
+
+
 def _bits(operand: str) -> str:
     """An operand of the IR as a u32."""
     if operand.startswith("%"):
         return operand[1:]
     if operand.startswith("0x"):
-        return f"{np.float32(_number(operand)).view(np.uint32):#x}u"
+        return f"{bits_of(_number(operand)):#x}u"
     return {"true": "1u", "false": "0u"}.get(operand) or f"{int(operand) % 2**32}u"
 
 
@@ -173,11 +182,12 @@ def _careful(instructions: Sequence[_Instruction], result: str) -> Iterator[str]
 
 @dataclass(frozen=True)
 class _Value:
-    """In the quick form: an f32 whose magnitude is at most `bound`, or without one a u32."""
+    """In the quick form: an f32 of magnitude up to `bound`, or without one a u32 up to `most`."""
 
     text: str
     bound: float | None = None
     is_sum: bool = False
+    most: int = _ALL_ONES
 
     @property
     def bits(self) -> str:
@@ -187,12 +197,15 @@ class _Value:
 class _Quick:
     """Bounds are known while translating, so that few values need a test at run time."""
 
-    def __init__(self, operands: Sequence[Vec]) -> None:
+    def __init__(self, operands: Sequence[Vec], dtypes: Sequence[DType]) -> None:
         self.lines = ["var ordinary = true;"]
         self._values: dict[str, _Value] = {}
-        for x in operands:
-            given = _Value(_bits(x.name))
-            self._values[x.name] = self._float(given, _OPERAND) if x.dtype.kind == "f" else given
+        for x, dtype in zip(operands, dtypes, strict=True):
+            value = _Value(_bits(x.name))
+            if dtype == F16:  # Widened, it is never subnormal.
+                self._require(f"({value.text} & INFINITY) != INFINITY")
+                value = _Value(f"bitcast<f32>({value.text})", _PAST_FLOAT16)
+            self._values[x.name] = self._float(value, _OPERAND) if dtype == F32 else value
 
     def translated(self, instructions: Sequence[_Instruction], result: str) -> list[str]:
         following = iter(instructions)
@@ -214,7 +227,11 @@ class _Quick:
     def _computed(self, x: _Instruction) -> _Value:
         operands = [self._value(name) for name in x.operands]
         if x.opcode not in _QUICK or operands[-1].bound is None:
-            value = _Value(x.on_bits(*(operand.bits for operand in operands)))
+            text = x.on_bits(*(operand.bits for operand in operands))
+            if x.opcode in ("sitofp", "uitofp"):
+                return _Value(f"bitcast<f32>({text})", 2.0**32)
+            most = _MOST.get(x.opcode, lambda *_: _ALL_ONES)(*(y.most for y in operands))
+            value = _Value(text, most=min(most, _ALL_ONES))
             return self._float(value, _FACTOR) if x.types[-1] == "float" else value
         template, bound = _QUICK[x.opcode]
         if x.opcode == "fdiv":
@@ -234,18 +251,21 @@ class _Quick:
         if operand in self._values:
             return self._values[operand]
         if not operand.startswith("0x"):
-            return _Value(_bits(operand))
+            return _Value(_bits(operand), most=int(_bits(operand)[:-1]))
         number = _number(operand)
         if number != 0 and not _SMALLEST_NORMAL <= abs(number) < _FACTOR:
             self._require("false")
             number = 1.0
-        return _Value(f"({number}f)", max(abs(number), 1))
+        return _Value(f"({number}f)", max(abs(number), 1), most=bits_of(number))
 
     def _require(self, condition: str) -> None:
         self.lines.append(f"ordinary &= {condition};")
 
     def _float(self, bits: _Value, bound: float) -> _Value:
-        self._require(f"is_ordinary({bits.text}, {bound}f)")
+        if bits_of(1) <= bits.most < bits_of(bound):
+            bound = float(np.uint32(bits.most).view(F32))
+        else:
+            self._require(f"is_ordinary({bits.text}, {bound}f)")
         return _Value(f"bitcast<f32>({bits.text})", bound)
 
     def _held(self, operand: str) -> _Value:
@@ -270,10 +290,11 @@ def translated(formula: Callable[..., Vec], dtypes: Sequence[DType], name: str) 
         return ", ".join(template.format(_bits(x.name)) for x in operands)
 
     careful = list(_careful(instructions, result))
-    quick = _Quick(operands).translated(instructions, result)
+    quick = _Quick(operands, dtypes).translated(instructions, result)
     on_lanes = [
         *(f"let {lane} = {name}_quick({each('{}.' + lane)});" for lane in "rgba"),
         "var result = vec4u(r.x, g.x, b.x, a.x);",
+        "if ((r.y & g.y & b.y & a.y) != 0u) { return result; }",
         "var left = (r.y | (g.y << 1u) | (b.y << 2u) | (a.y << 3u)) ^ 15u;",
         "while (left != 0u) {",
         "    let lane = firstTrailingBit(left);",
