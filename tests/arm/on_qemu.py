@@ -91,8 +91,8 @@ def test_the_language(on_guest):
     "test",
     [
         "product/test_winograd.py::test_any_scheme_of_integers[0-neon]",
-        "product/test_low_bit.py::test_the_kernel_matches_its_definition[0-neon]",
-        "product/test_low_bit.py::test_the_kernel_matches_its_definition[1-neon]",
+        "product/test_low_bit.py::test_the_largest_sums_do_not_saturate[Q8_0-neon]",
+        "product/test_low_bit.py::test_the_product_matches_its_definition[Q4_0-0]",
         "recurrent/test_layers.py::test_weights_of_8_bits_meet_a_state_of_16[67-5-255-neon]",
     ],
 )

@@ -15,10 +15,11 @@ from timeit import timeit
 
 from lanewise.base.memory import aligned_zeros
 from lanewise.base.system import usable_cores
+from lanewise.cpu.prefetching import fetch_stream
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I32
 from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
-from lanewise.lang.control import loop
+from lanewise.lang.control import loop, when
 from lanewise.lang.dots import BFLOAT16, INT16, Dot, byte_dot
 from lanewise.lang.host import REFERENCE, WEBGPU, find_target
 from lanewise.llvm.code import Routine, load
@@ -27,6 +28,8 @@ from lanewise.llvm.code import Routine, load
 _READ_SIZES = (16 << 10, 128 << 10, 4 << 20, 64 << 20)
 #: A larger block lies in a cache that the cores share, so the threads divide it among them.
 _PRIVATE_BYTES = 1 << 20
+#: A larger one comes from memory, which is read faster with prefetches.
+_SHARED_CACHE_BYTES = 4 << 20
 #: `read_memory` takes sizes that are a multiple of this.
 _READ_BLOCK_BYTES = 512
 #: Many short tries, of which one at least should go undisturbed.
@@ -157,6 +160,8 @@ def read_memory(address: Size, size: Size, rounds: Size) -> None:
     seen = [Var(splat(0, I32)) for _ in range(8)]
     for _ in loop(rounds):
         for start in loop(0, size // 4, block):
+            with when(size > _SHARED_CACHE_BYTES):
+                fetch_stream(memory.at(slice(start, None)), _READ_BLOCK_BYTES)
             for n in range(block // lanes):
                 seen[n % len(seen)].value |= memory[Lanes.whole(start + n * lanes)]
     memory[Lanes.whole()] = reduce(or_, (each.value for each in seen))

@@ -54,9 +54,7 @@ def test_the_product_matches_its_definition(kind, seed):
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     target = ALL_TARGETS[(seed // 2 + seed + KINDS.index(kind)) % len(ALL_TARGETS)]
     encoding, parts, depth = random_matrix(rng, kind, columns=int(rng.choice([1, 24, 70, 131])))
-    x = already_rounded(
-        rng, *[2] * int(rng.integers(2)), int(rng.choice([1, 1, 2, 13, 200])), depth
-    )
+    x = already_rounded(rng, *[2] * int(rng.integers(2)), int(rng.choice([1, 7, 13, 200])), depth)
     shape = [symbol(f"n{axis}") if rng.random() < 0.2 else n for axis, n in enumerate(x.shape[:-1])]
     settings = {"target": target, "shapes": [(*shape, depth)]}
 
@@ -114,4 +112,4 @@ def test_products_of_one_input_round_it_once():
     def build(b, x):
         return [b.apply(op, x, random_gguf(rng, "Q4_0", 8, 64)) for _ in range(2)]
 
-    assert kernels_of(build, noise(1, 64)) == ["round_runs", *["low_bit_dot_row"] * 2]
+    assert kernels_of(build, noise(1, 64)) == ["round_runs", *["low_bit_few_rows"] * 2]

@@ -26,20 +26,21 @@ def weight_bytes(model):
     return model._engine.general().whole.linked.program.constants.nbytes
 
 
-@pytest.mark.parametrize(("level", "kernel"), [(0, "low_bit_rows"), (4, "low_bit_dot_rows")])
-def test_the_accuracy_level_says_whether_the_input_is_rounded(level, kernel):
+@pytest.mark.parametrize("level", [0, 4])
+def test_the_accuracy_level_says_whether_the_input_is_rounded(level):
     operands = floats(3, 64), integers(U, 40, 2, 16), floats(80)
     data, feeds = one_node(
         "com.microsoft.MatMulNBits", *operands, K=64, N=40, block_size=32, accuracy_level=level
     )
-    assert kernel in kernels(check_with_peer(data, feeds, tolerance=1e-2 if level else 1e-5), feeds)
+    model = check_with_peer(data, feeds, tolerance=1e-2 if level else 1e-5)
+    assert ("round_runs" in kernels(model, feeds)) == (level == 4)
 
 
 def test_weights_in_the_order_of_gptq_stay_packed():
     groups = rng.permutation(np.arange(56, dtype=np.int32) // 16)
     operands = floats(3, 56), integers(U, 6, 4, 8), floats(24), floats(6, 4, low=0, high=15), groups
     data, feeds = one_node("com.microsoft.MatMulNBits", *operands, K=56, N=6, block_size=16)
-    assert "low_bit_rows" in kernels(check_with_peer(data, feeds), feeds)
+    assert "low_bit_few_rows" in kernels(check_with_peer(data, feeds), feeds)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float8_e4m3fn])

@@ -58,7 +58,7 @@ def test_weights_quantised_in_blocks(draw, none):
     assert_close([exact], [expected.astype(np.float32)])
     # As in LiteRT, the input may be rounded to 8 bits.
     fast = lw.load(model.to_bytes())
-    assert fast.profile({"tensor_0": x.value}, repeats=1)[-1].kernel == "low_bit_dot_rows"
+    assert fast.profile({"tensor_0": x.value}, repeats=1)[-1].kernel == "low_bit_few_rows"
     assert abs(fast(x.value) - expected).max() < abs(expected).max() / 64
 
 

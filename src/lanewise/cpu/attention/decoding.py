@@ -18,10 +18,10 @@ from lanewise.cpu.attention.heads import Heads, row_of
 from lanewise.cpu.output import Memory
 from lanewise.graph.dims import ceil_div, round_up
 from lanewise.graph.tensor import F32
-from lanewise.lang import Array, Lanes, Size, Var, Vec, Work, kernel, splat, target
-from lanewise.lang.control import loop, spans
-from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS
-from lanewise.lang.index import as_condition, least
+from lanewise.lang import Array, IndexVar, Lanes, Size, Var, Vec, Work, kernel, splat, target
+from lanewise.lang.control import loop, spans, when
+from lanewise.lang.dots import FLOAT32, FLOAT32_SKIPPING_ZEROS, Dot
+from lanewise.lang.index import as_condition, choose, least, same
 from lanewise.lang.lanes import Running, vector_groups
 from lanewise.lang.math import exp_nonpositive
 from lanewise.lang.reductions import across_each, across_lanes, pairwise
@@ -52,6 +52,7 @@ class Splits(Generic[Memory]):
 def attend_splits(work: Work, heads: Heads[Array], scale: Array, splits: Splits[Array]) -> None:
     """Along the last of the leading axes, heads share their keys and values."""
     *outer, group, queries, count = splits.peaks.shape
+    expected = IndexVar(0)  # The block that has been asked for ahead of its use.
     for *at, query, split in work.over(*outer, queries, count):
         one = slice(query, query + 1)
         first = heads.part([*at, 0], one)
@@ -65,35 +66,47 @@ def attend_splits(work: Work, heads: Heads[Array], scale: Array, splits: Splits[
                 state.sums[lanes] = 0
         for start in loop(low + split * length, stop, _KEY_BLOCK):
             keys = slice(start, least(start + _KEY_BLOCK, stop))
+            k, v = first.k.at(keys), first.v.at(keys)
+            with when(~as_condition(same(k.address, expected.value))):
+                for key in loop(k.shape[0]):
+                    _prefetch(k.at(key))
+                for key in loop(k.shape[0]):
+                    _prefetch(v.at(key))
+            # After a group's last block comes the next group's first.
+            following = [*at[:-1], at[-1] + choose(keys.stop < high, 0, 1)] if at else []
+            key = choose(keys.stop < high, keys.stop, low)
+            next_k, next_v = (x.at(*following, 0, slice(key, None)) for x in (heads.k, heads.v))
+            expected.value = next_k.address
             for tile in spans(0, group, _HEADS):
                 members = [heads.part([*at, head], one) for head in tile]
                 states = [splits.at(*at, head, query, split) for head in tile]
                 scores = Array.on_stack((tile.count, _KEY_BLOCK), F32)
-                _score([x.q.at(0) for x in members], first.k.at(keys), first.v.at(keys), scores)
+                _score([x.q.at(0) for x in members], k, next_k, scores)
                 decays = [
                     _weigh(member, keys, scale[()], scores.at(index), state)
                     for index, (member, state) in enumerate(zip(members, states, strict=True))
                 ]
-                _add_values(first, keys, high, scores, decays, [x.sums for x in states])
+                dot = FLOAT32_SKIPPING_ZEROS if heads.skips_zeros else FLOAT32
+                _add_values(v, next_v, scores, decays, [x.sums for x in states], dot)
 
 
-def _score(queries: Sequence[Array], k: Array, v: Array, scores: Array) -> None:
-    """Fills `scores` with each query's products, and meanwhile asks for the values."""
-    most = min(target().registers * 3 // 4 // len(queries), target().lanes, 8)
-    height, last = 1 << most.bit_length() - 1, k.shape[0] - 1
-    for start in loop(0, k.shape[0], height):
-        keys = [least(start + offset, last) for offset in range(height)]
-        sums = Accumulators.zeros(len(queries), height)
-        for lanes in queries[0].vectors():
-            factors = [q[lanes] for q in queries]
-            for column, key in enumerate(keys):
-                row = row_of(k, key, lanes)
-                for head, factor in enumerate(factors):
-                    sums.add(head, column, factor, row)
+def _score(queries: Sequence[Array], k: Array, next_k: Array, scores: Array) -> None:
+    """Fills `scores` with each query's products, and meanwhile asks for the next block's keys."""
+    most = min(target().registers // 2 // len(queries), target().lanes, 8)
+    for keys in spans(0, k.shape[0], 1 << most.bit_length() - 1):
+        sums = Accumulators.zeros(len(queries), keys.count)
         for key in keys:
-            _prefetch(v.at(key))
+            _prefetch(next_k.at(key))
+        for group in vector_groups(queries[0].shape[0], size=4):
+            for lanes in group:
+                factors = [q[lanes] for q in queries]
+                for column, key in enumerate(keys):
+                    row = row_of(k, key, lanes)
+                    for head, factor in enumerate(factors):
+                        sums.add(head, column, factor, row)
         for head, parts in enumerate(sums.values()):
-            scores[head, Lanes.whole(start, height)] = across_each(operator.add, parts)
+            products = across_each(operator.add, parts)
+            scores[head, Lanes.whole(keys.start, products.width)] = products
 
 
 def _weigh(head: Heads[Array], keys: slice, scale: Vec, row: Array, state: Splits[Array]) -> Vec:
@@ -115,21 +128,20 @@ def _weigh(head: Heads[Array], keys: slice, scale: Vec, row: Array, state: Split
 
 
 def _add_values(
-    head: Heads[Array], keys: slice, end: Size, weights: Array, decays: list[Vec], sums: list[Array]
+    v: Array, next_v: Array, weights: Array, decays: list[Vec], sums: list[Array], dot: Dot
 ) -> None:
-    """Adds a block of values to each head's sums, and meanwhile asks for the next keys."""
-    dot = FLOAT32_SKIPPING_ZEROS if head.skips_zeros else FLOAT32
+    """Adds a block of values to each head's sums, and meanwhile asks for the next block."""
     size = 1 << min(target().registers * 3 // 4 // (len(sums) + 1), 8).bit_length() - 1
     for columns in vector_groups(sums[0].shape[0], size=size):
         starts = [
             [x[lanes] * decay for lanes in columns] for x, decay in zip(sums, decays, strict=True)
         ]
         tile = Accumulators(starts, dot)
-        for key in loop(keys.start, keys.stop):
-            _prefetch(head.k.at(least(key + _KEY_BLOCK, end - 1)))
-            row = [row_of(head.v, key, lanes) for lanes in columns]
+        for key in loop(v.shape[0]):
+            _prefetch(next_v.at(key))
+            row = [row_of(v, key, lanes) for lanes in columns]
             for index in range(len(sums)):
-                weight = weights[index, key - keys.start].spread(target().lanes)
+                weight = weights[index, key].spread(target().lanes)
                 for column, value in enumerate(row):
                     tile.add(index, column, value, weight)
         for own, values in zip(sums, tile.values(), strict=True):
@@ -140,7 +152,7 @@ def _add_values(
 def _prefetch(row: Array) -> None:
     length = row.shape[0]
     for at in range(0, length if isinstance(length, int) else 0, CACHE_LINE // row.dtype.itemsize):
-        row.prefetch(at)
+        row.prefetch(at, level=2)
 
 
 @kernel

@@ -13,14 +13,12 @@ from dataclasses import dataclass
 from typing import Generic
 
 from lanewise.cpu.output import Memory
+from lanewise.cpu.prefetching import Fetch
 from lanewise.graph.tensor import F16, F32, I32, U16, U32
 from lanewise.lang import Array, Lanes, Size, Vec, convert, fma
 from lanewise.lang.control import loop, spans
 from lanewise.lang.reductions import pairwise
-from lanewise.lang.targets import CACHE_LINE
 
-#: How far ahead of its use a line of weights is asked for. Past a matrix's end lies the next one.
-_PREFETCH_BYTES = 2048
 EACH_BYTE = 0x0101_0101
 
 
@@ -95,6 +93,11 @@ class Panels(Generic[Memory]):
     factors: BitPlanes[Memory] | None = None
 
     @property
+    def origin(self) -> Memory:
+        """What each panel starts with."""
+        return self.scales
+
+    @property
     def width(self) -> int:
         return _known(self.scales.shape[-1])
 
@@ -107,17 +110,17 @@ class Panels(Generic[Memory]):
         return self.zero_points is not None or self.offsets is not None
 
     def runs(
-        self: Panels[Array], panel: Size, columns: Sequence[Lanes], *, prefetches: bool = True
+        self: Panels[Array], panel: Size, columns: Sequence[Lanes], fetch: Fetch
     ) -> Iterator[tuple[Size, list[Run]]]:
         """Loops over the depth: each run's number, and that run for each vector of columns."""
         words = self.levels.words
         groups, count = words.shape[1], _known(words.shape[2])
+        run_bytes = _known(words.strides[1] // count or words.strides[2]) * U32.itemsize
         for group in loop(groups):
             parameters = [self._parameters((panel, group), lanes) for lanes in columns]
             for index in loop(count):
                 at = (panel, group, index)
-                if prefetches:
-                    _prefetch(words.at(*at), words.strides[1] // count or words.strides[2])
+                fetch(words.at(*at), run_bytes)
                 pairs = zip(columns, parameters, strict=True)
                 yield group * count + index, [Run(at, lanes, *of(index)) for lanes, of in pairs]
 
@@ -142,10 +145,10 @@ class Panels(Generic[Memory]):
         )
 
     def rows(
-        self: Panels[Array], panel: Size, columns: Sequence[Lanes]
+        self: Panels[Array], panel: Size, columns: Sequence[Lanes], fetch: Fetch
     ) -> Iterator[tuple[Size, int, list[Vec]]]:
         """Loops over the depth: the step, its place in an unrolled loop, and the real weights."""
-        for number, runs in self.runs(panel, columns):
+        for number, runs in self.runs(panel, columns, fetch):
             for index in range(self.run):
                 yield number * self.run + index, index, [self._real(x, index) for x in runs]
 
@@ -167,27 +170,25 @@ class FloatPanels(Generic[Memory]):
     values: Memory
 
     @property
+    def origin(self) -> Memory:
+        return self.values
+
+    @property
     def width(self) -> int:
         return _known(self.values.shape[-1])
 
     def rows(
-        self: FloatPanels[Array], panel: Size, columns: Sequence[Lanes]
+        self: FloatPanels[Array], panel: Size, columns: Sequence[Lanes], fetch: Fetch
     ) -> Iterator[tuple[Size, int, list[Vec]]]:
         """As `Panels.rows`."""
+        row_bytes = self.width * self.values.dtype.itemsize
         for steps in spans(0, self.values.shape[1], 4):
-            _prefetch(self.values.at(panel, steps.start), steps.count * self.width)
+            fetch(self.values.at(panel, steps.start), steps.count * row_bytes)
             for index, step in enumerate(steps):
                 row = [self.values[panel, step, lanes] for lanes in columns]
                 if self.values.dtype == U16:
                     row = [(convert(x, U32) << 16).bits_as(F32) for x in row]
                 yield step, index, row
-
-
-def _prefetch(here: Array, elements: Size) -> None:
-    """For a loop that moves on by so many elements."""
-    size = here.dtype.itemsize
-    for ahead in range(_PREFETCH_BYTES, _PREFETCH_BYTES + _known(elements) * size, CACHE_LINE):
-        here.flat(elements).prefetch(ahead // size)
 
 
 def _known(size: object) -> int:

@@ -6,84 +6,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lanewise.cpu.accumulators import Accumulators
-from lanewise.cpu.blocks import blocks_of
-from lanewise.cpu.output import Output
-from lanewise.cpu.product.direct.kernel import store_tile
+from lanewise.cpu.prefetching import Fetch
 from lanewise.cpu.product.low_bit.panels import EACH_BYTE, Panels, Run
 from lanewise.cpu.product.low_bit.rounding import LARGEST, Rounded
-from lanewise.graph.dims import ceil_div
 from lanewise.graph.tensor import F32, I16, I32
-from lanewise.lang import Array, Callee, Size, Span, Vec, Work, convert, kernel, splat, target
-from lanewise.lang.control import materialised, spans
+from lanewise.lang import Array, Lanes, Size, Vec, convert, splat, target
+from lanewise.lang.control import materialised
 from lanewise.lang.dots import Dot, half_sums
-from lanewise.lang.index import least
 from lanewise.lang.isa import isa
-from lanewise.lang.lanes import unrolled_vectors
-from lanewise.lang.launch import unravel
-
-
-@kernel
-def low_bit_dot_row(
-    work: Work, x: Rounded[Array], weights: Panels[Array], y: Output[Array], dot: Dot
-) -> None:
-    """An item is one row by one panel, which is unpacked in registers as it streams by."""
-    *outer, rows, columns = y.shape
-    for number, panels in work.runs(ceil_div(columns, weights.width)):
-        *at, line = unravel(number, (*outer, rows))
-        for panel, _, block in blocks_of(columns, weights.width, panels):
-            sums = integer_tile([x.at(*at, line)], weights, panel, len(block), dot)
-            store_tile(sums, y.at(*at), Span(line, 1), block)
-
-
-@kernel
-def unpack_to_bytes(work: Work, weights: Panels[Array], plain: Panels[Array]) -> None:
-    """`plain` is one panel, with a byte for each level and float32 parameters for each run."""
-    for number, runs in weights.runs(work.start, unrolled_vectors(0, weights.width)):
-        for run in runs:
-            plain.scales[0, number, run.lanes] = run.scale
-            if plain.offsets and (term := run.constant_term()) is not None:
-                plain.offsets[0, number, run.lanes] = term
-            for step in range(weights.levels.quads):
-                quad = weights.levels.quad(run.at, step, run.lanes)
-                plain.levels.words[0, number, 0, step, run.lanes] = quad
-
-
-@kernel
-def low_bit_dot_rows(
-    work: Work,
-    x: Rounded[Array],
-    unpack: Callee,
-    plain: Panels[Array],
-    y: Output[Array],
-    dot: Dot,
-    tile_rows: int,
-    band: int,
-) -> None:
-    """An item is a `band` of rows by one panel, which is first unpacked into `plain`."""
-    *outer, rows, columns = y.shape
-    for number, panels in work.runs(ceil_div(columns, plain.width)):
-        *at, index = unravel(number, (*outer, ceil_div(rows, band)))
-        for panel, _, block in blocks_of(columns, plain.width, panels):
-            unpack(panel, panel + 1)
-            for span in spans(index * band, least((index + 1) * band, rows), tile_rows):
-                inputs = [x.at(*at, line) for line in span]
-                sums = integer_tile(inputs, plain, 0, len(block), dot, prefetches=False)
-                store_tile(sums, y.at(*at), span, block)
 
 
 def integer_tile(
     rows: Sequence[Rounded[Array]],
     weights: Panels[Array],
     panel: Size,
-    vectors: int,
+    columns: Sequence[Lanes],
     dot: Dot,
-    *,
-    prefetches: bool = True,
+    fetch: Fetch,
 ) -> Accumulators:
-    """The products of these rows with the first `vectors` of a panel's columns."""
-    sums, lanes = Accumulators.zeros(len(rows), vectors), target().lanes
-    columns = unrolled_vectors(0, vectors * lanes)
-    for number, runs in weights.runs(panel, columns, prefetches=prefetches):
+    """The products of these rows with some of a panel's columns."""
+    sums = Accumulators.zeros(len(rows), len(columns))
+    for number, runs in weights.runs(panel, columns, fetch):
         dots = _run_dots(rows, weights, number, runs, dot)
         for row, (x, own) in enumerate(zip(rows, dots, strict=True)):
             for column, (run, product) in enumerate(zip(runs, own, strict=True)):
