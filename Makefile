@@ -13,17 +13,18 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/installed-test
+test-slow: .venv/installed-test .venv/installed-export
 	$(PYTEST) -m slow
 
 # On Debian or Ubuntu. It unpacks qemu, an arm64 Python and llvm-mca into the user's cache.
-test-arm: .venv/installed-test
+test-arm: .venv/installed-test .venv/installed-export
 	$(BIN)/python scripts/inner_loops.py
 	$(BIN)/python scripts/arm_python.py
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -q -ra tests/arm/on_qemu.py
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -q -ra tests/arm/on_qemu.py tests/arm/exports.py
 
 # On Debian or Ubuntu for x86-64, with micromamba. Wine and a Windows Python go into the user's cache.
-test-windows: .venv/installed-test
+test-windows: .venv/installed-test .venv/installed-export
+	$(BIN)/python -m pytest -q -ra tests/windows/exports.py
 	$(BIN)/python scripts/windows_python.py -m pytest -q -ra tests/windows/on_wine.py tests/ops tests/cpu \
 		tests/llvm tests/runtime --ignore=tests/llvm/test_cache.py -k "not one_section"
 

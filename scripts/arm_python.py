@@ -21,9 +21,14 @@ from scripts.foreign_wheels import wheels  # noqa: E402
 _PLATFORMS = ("manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(17, 37)))
 
 
+def emulator(cpu: str) -> list[str]:
+    """What comes before a program for arm64, to run it on one of qemu's CPUs."""
+    qemu = program("qemu-aarch64-static", "qemu-user-static")
+    return [*qemu, "-cpu", cpu, "-L", str(_system())]
+
+
 def command(cpu: str) -> list[str]:
     """What stands for `python` on one of qemu's CPUs."""
-    qemu = program("qemu-aarch64-static", "qemu-user-static")
     root = _system()
     python = (root / "usr/bin/python3").resolve()
     version = python.name.removeprefix("python")
@@ -34,7 +39,7 @@ def command(cpu: str) -> list[str]:
         "OPENBLAS_NUM_THREADS": 1,
     }
     environment = [x for name, value in settings.items() for x in ("-E", f"{name}={value}")]
-    return [*qemu, "-cpu", cpu, "-L", str(root), *environment, str(python), "-s"]
+    return [*emulator(cpu), *environment, str(python), "-s"]
 
 
 def _system() -> Path:

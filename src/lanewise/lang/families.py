@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from lanewise.base.errors import ArgumentError
 from lanewise.lang.isa.neon import Neon
+from lanewise.lang.isa.wasm import Wasm
 from lanewise.lang.isa.x86 import X86, Avx512
 from lanewise.lang.targets import Target
 
@@ -22,7 +23,7 @@ class Family:
         return self.baseline.features
 
 
-X86_64, ARM = ("x86_64",), ("aarch64", "arm64")
+X86_64, ARM, WASM = ("x86_64",), ("aarch64", "arm64"), ("wasm32",)
 _SSE4 = Target(
     "sse4", "", "x86-64-v2", ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"),
     lanes=4, registers=16, isa=X86, register_class="v",
@@ -44,6 +45,15 @@ _NEON = Target(
     tune_cpu="neoverse-n1",  # The generic core runs in order, and code scheduled for it spills.
     input_registers=4,  # Small cores run in order, so an input is loaded well ahead of its use.
 )  # fmt: skip
+_SIMD128 = Target(
+    "simd128", "", "mvp", ("simd128", "bulk-memory", "nontrapping-fptoint", "sign-ext"),
+    lanes=4, isa=Wasm, has_unsigned_displacements=True,
+    registers=15,  # What an engine has to give on x86.
+)  # fmt: skip
+_RELAXED_SIMD = replace(
+    _SIMD128, name="relaxed_simd", features=(*_SIMD128.features, "relaxed-simd"),
+    has_relaxed_fma=True,
+)  # fmt: skip
 
 #: Fastest first.
 FAMILIES = {
@@ -51,6 +61,8 @@ FAMILIES = {
     "avx2": Family(X86_64, _AVX2, ("avxvnni",)),
     "sse4": Family(X86_64, _SSE4),
     "neon": Family(ARM, _NEON, ("dotprod", "bf16")),
+    "relaxed_simd": Family(WASM, _RELAXED_SIMD),
+    "simd128": Family(WASM, _SIMD128),
 }
 
 

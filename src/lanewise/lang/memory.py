@@ -19,6 +19,8 @@ from lanewise.lang.vec import Operand, Vec, alike, ir_type, lanes_of, splat
 #: One position for each axis, of which at most one is `Lanes`.
 Position: TypeAlias = Size | Lanes | tuple[Size | Lanes, ...]
 
+#: Where displacements are unsigned, no array lies below this.
+LOWEST_ADDRESS = 1 << 19
 _STORED_AS = {F16: U16, BOOL: U8}
 
 
@@ -177,9 +179,11 @@ class Array:
                 lanes, stride, index = index, its_stride if index.width > 1 else 1, index.start
             offset = offset + self._bytes_to(index, its_stride, periods[axis])
         number = offset.number if isinstance(offset, Index) else offset
-        for piece in (offset - number, number):  # The number last, to become a displacement.
+        never_wraps = target().has_unsigned_displacements and 0 < number < LOWEST_ADDRESS
+        # The number last, to become a displacement.
+        for piece, flag in ((offset - number, ""), (number, "nuw " * never_wraps)):
             if piece != 0:
-                pointer = code().pure(f"getelementptr i8, ptr {pointer}, {as_scalar(piece)}")
+                pointer = code().pure(f"getelementptr {flag}i8, ptr {pointer}, {as_scalar(piece)}")
         return pointer, lanes, stride
 
     def _bytes_to(self, index: Size, stride: Size, period: int = 0) -> Size:

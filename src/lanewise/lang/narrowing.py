@@ -10,7 +10,10 @@ from lanewise.lang.vec import Vec, round_even
 
 
 def nearest_int32(x: Vec) -> Vec:
-    """Rounds float32 to the nearest whole number, ties to even. It must lie within int32."""
+    """Rounds float32 to the nearest whole number, ties to even. It must lie within int32.
+
+    Past 2²² in size, only the sign of the result is sure, and that it is no smaller than that.
+    """
     if x.width % target().lanes:
         return convert(round_even(x), I32)
     return join([isa().nearest_int32(register) for register in registers_of(x)])

@@ -27,6 +27,8 @@ class Target:
     #: Whether inline assembly may hold instructions. llvmlite reads only its own CPU's.
     has_assembler: bool = True
     has_fma: bool = False
+    #: Whether a multiply-add is one instruction, which the machine may round once or twice.
+    has_relaxed_fma: bool = False
     converts_float16: bool = False
     #: Whether one instruction gives a maximum or minimum that is NaN if either operand is.
     has_nan_maximum: bool = False
@@ -37,6 +39,8 @@ class Target:
     #: The sizes of element for which loading some lanes is about as cheap as loading all.
     masked_load_sizes: tuple[int, ...] = ()
     masks_stores: bool = False
+    #: Whether an address takes a displacement only if adding it is known not to wrap around.
+    has_unsigned_displacements: bool = False
     #: How many a register tile must leave for its broadcast inputs.
     input_registers: int = 1
     #: The features that kernels see, if they aren't the CPU's. Each instruction that is special to

@@ -221,6 +221,8 @@ def select(condition: Vec, if_true: Operand, if_false: Operand) -> Vec:
 def fma(a: Operand, b: Operand, c: Operand) -> Vec:
     """a·b + c, rounded once where the target can, and otherwise twice."""
     x, y, z = alike(a, b, c)
+    if x.dtype.kind == "f" and target().has_relaxed_fma:
+        return overloaded("fmuladd", x, y, z)
     if x.dtype.kind != "f" or not target().has_fma:
         return x * y + z
     return overloaded("fma", by_lane(x), y if x.scalar is not None else by_lane(y), z)

@@ -1,4 +1,4 @@
-"""Running an exported library: from C, and through its own Python file."""
+"""Running an exported library: from C or Node, and through its own Python file."""
 
 import runpy
 import shutil
@@ -11,7 +11,12 @@ import numpy as np
 import onnx.parser
 import pytest
 
+import lanewise as lw
+from lanewise.bench.agreement import oracle
+from tests.exporting.library.run import read_arrays, write_arrays
+
 HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[2] / "examples"
 ZIG = (sys.executable, "-m", "ziglang")
 VALGRIND = ("valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--show-leak-kinds=all")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -46,23 +51,29 @@ def build_runner(folder, compiler=("cc",), library="libmodel.a", program="run"):
     output_of(*compiler, HERE / "run.c", "-I.", library, "-pthread", "-o", program, cwd=folder)
 
 
-def run_from_c(folder, inputs, types, *, command=("./run",), threads=1, runs=1, target="best"):
+def run_program(folder, inputs, types, *, command=("./run",), threads=1, runs=1, target="best"):
     """The results, which have these types, and the target. Or else None, and the status."""
     write_arrays(folder / "inputs", inputs)
     said = output_of(*command, "model.weights", str(threads), str(runs), target, cwd=folder)
     return None if said.startswith("status") else read_arrays(folder / "outputs", types), said
 
 
-def write_arrays(path, arrays):
-    shapes = np.array([n for x in arrays for n in (x.ndim, *x.shape)], np.int64)
-    path.write_bytes(b"".join(x.tobytes() for x in (shapes, *arrays)))
-
-
-def read_arrays(path, types):
-    with path.open("rb") as file:
-        shapes = [np.fromfile(file, "i8", np.fromfile(file, "i8", 1)[0]) for _ in types]
-        pairs = zip(shapes, types, strict=True)
-        return [np.fromfile(file, dtype, shape.prod()).reshape(shape) for shape, dtype in pairs]
+def check_models(zoo, folder, platform, runs, build=lambda folder: None):
+    """Holds a float, an 8-bit and a stateful model to their formats' own runtimes. The first two
+    have an open batch. `runs` has a command and a wish for each target that is to come of them."""
+    for file in ("tiny_resnet8_f32.tflite", "tiny_kws_int8.tflite", "micro_mnist_lstm_f32.tflite"):
+        path, inputs = zoo(file), zoo.inputs(file)
+        lw.export(path, folder, platform=platform)
+        build(folder)
+        (judge, (x,)) = oracle(path, inputs), inputs.values()
+        batch, types = 1 if "lstm" in file else 3, [y.dtype for y in judge.paths[0]]
+        for expected, (command, wish) in runs.items():
+            options = {"command": command, "threads": 2, "target": wish}
+            got, target = run_program(folder, [np.concatenate([x] * batch)], types, **options)
+            # Only a model with narrow integers has a plan for each generation.
+            assert target.startswith(expected if "int8" in file else expected.split("-")[0]), file
+            for row in np.split(got[0], batch):
+                assert judge.objection([row]) is None, (file, target)
 
 
 def assert_same_bits(got, expected):

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from lanewise.exporting.library import folder as installing
 from lanewise.exporting.library import toolchain
 from lanewise.exporting.library.platforms import PLATFORMS
 from tests.exporting.library.support import (
+    EXAMPLES,
     TABLE,
     VALGRIND,
     assert_same_bits,
@@ -19,12 +19,11 @@ from tests.exporting.library.support import (
     needs_cc,
     onnx_model,
     output_of,
-    run_from_c,
+    run_program,
 )
 from tests.support import TARGETS, noise
 
 pytestmark = needs_cc
-EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def export_table(folder, **options):
@@ -54,7 +53,7 @@ def test_c_gives_the_bits_of_load(zoo, tmp_path, file, precision):
     commands = [["./run"], *[[*VALGRIND, "./run"]] * bool(shutil.which("valgrind"))]
     for command in commands:
         types = [x.dtype for x in lw.load(path).outputs]
-        got, target = run_from_c(tmp_path, inputs, types, command=command, threads=2, runs=2)
+        got, target = run_program(tmp_path, inputs, types, command=command, threads=2, runs=2)
         model = lw.load(path, target=target, precision=precision)
         assert_same_bits(got, [model(*inputs) for _ in range(2)][1:])
 
@@ -65,7 +64,7 @@ def test_a_cpu_that_lacks_the_instructions(tmp_path):
     """valgrind's has no AVX-512."""
     export_table(tmp_path, target="avx512")
     build_runner(tmp_path)
-    _, said = run_from_c(tmp_path, [], [], command=[*VALGRIND, "./run"])
+    _, said = run_program(tmp_path, [], [], command=[*VALGRIND, "./run"])
     assert said == "status 4: this CPU lacks avx512f, which target avx512 needs"
 
 

@@ -12,7 +12,7 @@ from lanewise.cli.inputs.made_up import shapes_from
 from lanewise.cli.options import AsJson, ModelPath, Precision, Shapes
 from lanewise.cli.terminal import amount, show_json, show_table
 
-_PLATFORMS = "linux-x86_64, linux-arm64, macos-arm64, or windows-x86_64. [default: this one]"
+_PLATFORMS = "linux-x86_64, linux-arm64, macos-arm64, windows-x86_64 or wasm. [default: this one]"
 
 
 def command(
@@ -31,7 +31,7 @@ def command(
     precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a model as a small C library."""
+    """Write a model as a small C library, or as WebAssembly."""
     model = one_model_at(path).load(target="reference", precision=precision, cache=False)
     files = lw.export(
         model,

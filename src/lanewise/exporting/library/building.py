@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.base.limits import Limits
 from lanewise.base.settings import Settings
 from lanewise.exporting.library import sources
 from lanewise.exporting.library.interface import Interface
@@ -19,6 +20,11 @@ from lanewise.runtime.binder import bind
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.pool import worker
 from lanewise.runtime.walker import walker
+
+#: By their names in C.
+_ROUTINES = {"BINDER": Routine(bind), "WALKER": Routine(walker), "WORKER": Routine(worker)}
+#: JavaScript sees a pointer as a signed number.
+_WASM_MEMORY = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -43,15 +49,14 @@ class Library:
                 f"the name is {name!r}, but must do for one in C: a letter, and then up to 63 "
                 "letters, digits and underscores"
             )
-        self._name = name
+        self._name, self._is_wasm = name, platform.system == "wasm"
+        limits = _within_wasm(settings.limits) if self._is_wasm else settings.limits
         self._families = [
             platform.generations(x, settings.precision) for x in platform.families(targets)
         ]
         self._toolchain = Toolchain.of(platform)
         #: That of the fastest target.
-        self.machine = Machine(
-            self._families[0][0], limits=settings.limits, precision=settings.precision
-        )
+        self.machine = Machine(self._families[0][0], limits=limits, precision=settings.precision)
 
     def build(self, network: Network, work: Path) -> list[Path]:
         name, graph = self._name, network.graph
@@ -62,17 +67,28 @@ class Library:
             for generations in self._families
             for plan in plans_for(graph, self.machine, generations, name, weights)
         ]
-        libraries = self._link(work / "c", interface, plans, weights.finish())
-        texts = {".h": sources.header(name, interface), ".py": sources.template("model.py", name)}
+        seal = weights.finish()
+        if self._is_wasm:
+            if seal.bytes > _WASM_MEMORY:
+                raise UnsupportedError(f"{seal.bytes:,} bytes of weights don't fit WebAssembly")
+            modules = {
+                x.target.name: self._link(work / x.target.name, interface, [x], seal)[0]
+                for x in plans
+            }
+            libraries, texts = [_joined(modules)], {".mjs": sources.template("model.mjs", name)}
+        else:
+            libraries = self._link(work / "c", interface, plans, seal)
+            loader = sources.template("model.py", name)
+            texts = {".h": sources.header(name, interface), ".py": loader}
         return [*libraries, path, *(_write(work / f"{name}{x}", texts[x]) for x in texts)]
 
     def _link(
         self, work: Path, interface: Interface, plans: Sequence[Plan], seal: Seal
     ) -> list[Path]:
-        name, bodies = self._name, {"BINDER": bind, "WALKER": walker, "WORKER": worker}
+        name = self._name
         # The last target is the one that every CPU of the others has too.
-        objects = objects_for([Routine(x) for x in bodies.values()], plans[-1].target, name)
-        routines = dict(zip(bodies, objects, strict=True))
+        objects = objects_for([*_ROUTINES.values()], plans[-1].target, name)
+        routines = dict(zip(_ROUTINES, objects, strict=True))
         work.mkdir()
         for file in sources.TEMPLATES.iterdir():
             if file.name.endswith((".c", ".h")) and file.name != "model.h":
@@ -83,6 +99,24 @@ class Library:
         return self._toolchain.build(
             work, name, sources.functions(name), [*objects, *(x for p in plans for x in p.kernels)]
         )
+
+
+def _within_wasm(limits: Limits) -> Limits:
+    tensor, arena = (min(x, _WASM_MEMORY) for x in (limits.tensor_bytes, limits.arena_bytes))
+    return replace(limits, tensor_bytes=tensor, arena_bytes=arena)
+
+
+def _joined(modules: Mapping[str, Path]) -> Path:
+    """The last module, with each other one as a custom section under the name of its target."""
+    *others, (_, plain) = modules.items()
+    with plain.open("ab") as file:
+        for target, module in others:
+            section = bytes([len(target)]) + target.encode() + module.read_bytes()
+            # A section's kind, and its length as a LEB128 of the full five bytes.
+            length = [len(section) >> at & 0x7F | 0x80 * (at < 28) for at in range(0, 35, 7)]
+            file.write(bytes([0, *length]) + section)
+    plain.chmod(plain.stat().st_mode & ~0o111)
+    return plain
 
 
 def _write(path: Path, text: str) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lanewise.base.errors import ArgumentError
 from lanewise.base.precision import Precision
 from lanewise.lang import Target
-from lanewise.lang.families import ARM, FAMILIES, X86_64, target_for
+from lanewise.lang.families import ARM, FAMILIES, WASM, X86_64, target_for
 from lanewise.lang.host import process_triple, with_own_caches
 
 
@@ -71,6 +71,8 @@ PLATFORMS = {
                  "aarch64-macos.11.0", "lib{}.dylib", features=("dotprod",)),
         Platform("windows-x86_64", X86_64, "windows", "x86_64-w64-windows-gnu",
                  "x86_64-windows-gnu", "{}.dll"),
+        Platform("wasm", WASM, "wasm", "wasm32-unknown-unknown",
+                 "wasm32-freestanding", "{}.wasm", features=()),
     )
 }  # fmt: skip
 

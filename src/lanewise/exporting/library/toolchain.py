@@ -10,10 +10,13 @@ from pathlib import Path
 
 from lanewise.base.errors import Error, UnsupportedError
 from lanewise.exporting.library.platforms import Platform
+from lanewise.lang.memory import LOWEST_ADDRESS
 from lanewise.llvm.code import ObjectFile
 
 _ZIG = (sys.executable, "-m", "ziglang")
-_COMPILE = ("-c", "-std=gnu11", "-O2", "-g0", "-fPIC", "-fno-strict-aliasing")
+_COMPILE = ("-c", "-std=gnu11", "-O2", "-g0", "-fno-strict-aliasing")
+#: The stack comes first in memory, and its lower part stays unused.
+_MODULE = ("-s", "-O2", "-Wl,--no-entry", f"-Wl,-z,stack-size={2 * LOWEST_ADDRESS}")
 #: Named here, since zig would first spend minutes on compiling all of MinGW's runtime.
 _DLL_IMPORTS = {
     "ucrtbase": ("calloc", "free", "memcmp", "memcpy", "memset", "strcmp", "strlen"),
@@ -49,8 +52,13 @@ class Toolchain:
         for image in dict.fromkeys(x.image for x in objects):
             members.append(f"{len(members)}.o")
             (work / members[-1]).write_bytes(image)
-        _run(work, *self.compiler, *_COMPILE, "model.c", "-o", "model.o")
         shared, system = self.platform.library.format(name), self.platform.system
+        if system == "wasm":
+            exports = (f"-Wl,--export={function}" for function in functions)
+            _run(work, *self.compiler, *_COMPILE, "-mbulk-memory", "model.c", "-o", "model.o")
+            _run(work, *self.compiler, *members, *_MODULE, *exports, "-o", shared)
+            return [work / shared]
+        _run(work, *self.compiler, *_COMPILE, "-fPIC", "model.c", "-o", "model.o")
         made = [shared, f"lib{name}.a"]
         _run(work, *self.archiver, "rcs", made[1], *members)
         if system == "windows":
