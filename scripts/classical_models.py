@@ -175,7 +175,7 @@ def converted(estimator, x):
     library = type(estimator).__module__.partition(".")[0]
     if library == "sklearn":
         # By default skl2onnx refuses its own isolation forests.
-        opsets = {"ai.onnx.ml": 3} if "Isolation" in type(estimator).__name__ else None
+        opsets = {"": 18, "ai.onnx.ml": 3} if "Isolation" in type(estimator).__name__ else None
         return import_module("skl2onnx").to_onnx(estimator, x[:1], target_opset=opsets)
     types = import_module("onnxmltools.convert.common.data_types")
     convert = getattr(import_module("onnxmltools"), f"convert_{library}")

@@ -24,6 +24,7 @@ from lanewise.base.precision import Precision, Recipe
 from lanewise.base.settings import Settings
 from lanewise.graph import Graph, NDArray, Source, TensorInfo
 from lanewise.graph.containers import unboxed
+from lanewise.graph.nodes import as_sequence
 from lanewise.graph.source import StateValues
 from lanewise.lang.host import find_target
 from lanewise.runtime.cpython.calls import dense
@@ -64,7 +65,8 @@ class Model:
         self._specialiser = self._engine.specialiser
         self._input_names = tuple(info.name for info in source.inputs)
         self._output_names = tuple(info.name for info in source.outputs)
-        self._finishers = {x.name: finish for x in source.outputs if (finish := finisher(x))}
+        #: For the outputs that have one, by position.
+        self._finishers = [(at, y) for at, x in enumerate(source.outputs) if (y := finisher(x))]
         self._forget_runs()
 
     def _forget_runs(self) -> None:
@@ -161,8 +163,8 @@ class Model:
         results = self._run(inputs, None) if results is None else results
         if not self._finishers:
             return results
-        finished = tuple(map(self._by_name(self._output_names, results).get, self._output_names))
-        return finished if len(finished) > 1 else finished[0]
+        finished = self._finished(results)
+        return tuple(finished) if len(finished) > 1 else finished[0]
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
@@ -173,15 +175,15 @@ class Model:
         >>> lw.load("mnist.onnx").run({"Input3": x})["Plus214_Output_0"].shape
         (1, 10)
         """
-        if type(inputs) is dict and tuple(inputs) == self._input_names:
-            values = tuple(inputs.values())
-        else:
-            values = tuple(in_order(inputs, self._source.inputs))
         if (names := _checked_names(outputs)) is None or names == self._output_names:
-            names, results = self._output_names, self._attempt(values)
-            return self._by_name(names, self._run(values, None) if results is None else results)
-        named = self._by_name(names, self._run(values, names))
-        return {name: y if name in self._finishers else unboxed(y) for name, y in named.items()}
+            names, results = self._output_names, results_of(self, inputs)
+            if len(names) == 1:
+                return {names[0]: results[0]}
+            return dict(zip(names, results, strict=True))
+        found = self._run(self._in_order(inputs), names)
+        finishers = {self._output_names[at]: finish for at, finish in self._finishers}
+        pairs = zip(names, as_sequence(found), strict=True)
+        return {name: finishers.get(name, unboxed)(y) for name, y in pairs}
 
     def compile(
         self,
@@ -298,12 +300,16 @@ class Model:
     def _repr_html_(self) -> str:
         return display.as_html(self._source, self.target, self.threads)
 
-    def _by_name(self, names: Sequence[str], results: Any) -> dict[str, Any]:
-        named = {names[0]: results} if len(names) == 1 else dict(zip(names, results, strict=True))
-        for name, finish in self._finishers.items():
-            if name in named:
-                named[name] = finish(named[name])
-        return named
+    def _in_order(self, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if type(inputs) is dict and tuple(inputs) == self._input_names:
+            return tuple(inputs.values())
+        return tuple(in_order(inputs, self._source.inputs))
+
+    def _finished(self, results: Any) -> list[Any]:
+        finished = [*results] if type(results) is tuple else [results]
+        for at, finish in self._finishers:
+            finished[at] = finish(finished[at])
+        return finished
 
     def _own_limits(self) -> contextlib.AbstractContextManager[None]:
         return limits.applied(self.settings.limits)
@@ -388,6 +394,13 @@ def run_into(
             model._find(checked_inputs(values, model._source.inputs), wanted)
         results = attempt()
     return model.run(inputs, names) if results is None else model._by_name(names, results)
+
+
+def results_of(model: Model, inputs: Mapping[str, Any]) -> list[Any]:
+    """All the outputs, in order. A small model takes a microsecond, so each call here shows."""
+    values = model._in_order(inputs)
+    results = model._attempt(values) if model._states else model._specialiser.attempt(values, None)
+    return model._finished(model._run(values, None) if results is None else results)
 
 
 def with_states(model: Model, values: StateValues) -> Model:

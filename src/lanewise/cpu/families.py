@@ -1,6 +1,6 @@
 """The CPU back end, with every family's lowerings registered."""
 
-from lanewise.cpu import (  # noqa: F401  # noqa: F401
+from lanewise.cpu import (  # noqa: F401
     control,
     overlap_add,
     quantization,
@@ -14,10 +14,7 @@ from lanewise.cpu.attention import lowering as attention  # noqa: F401
 from lanewise.cpu.depthwise import pooling  # noqa: F401
 from lanewise.cpu.elementwise import lowering as elementwise  # noqa: F401
 from lanewise.cpu.fourier import lowering as fourier  # noqa: F401
-from lanewise.cpu.indexing import (
-    bags,  # noqa: F401
-    search,  # noqa: F401
-)
+from lanewise.cpu.indexing import bags, search  # noqa: F401
 from lanewise.cpu.indexing import lowering as indexing  # noqa: F401
 from lanewise.cpu.lowering import CPU
 from lanewise.cpu.product import floats, integers, narrow, transposed  # noqa: F401

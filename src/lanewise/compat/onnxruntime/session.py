@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lanewise.api.feeding import checked_inputs, in_order
-from lanewise.api.model import Model, run_into
+from lanewise.api.model import Model, results_of, run_into
 from lanewise.base.errors import ArgumentError, Error
 from lanewise.compat.onnxruntime import devices
 from lanewise.compat.onnxruntime.binding import IOBinding
@@ -88,9 +88,9 @@ class InferenceSession:
         # The usual run has no time to look at its feed: a small model takes 2 µs.
         if run_options is None and not (self._trace or variants.are_in_use):
             try:
-                results = variants.plain.run(
-                    input_feed, None if names == self._all_outputs else names
-                )
+                if names == self._all_outputs:
+                    return results_of(variants.plain, input_feed)
+                results = variants.plain.run(input_feed, names)
                 return [results[name] for name in names]
             except Error:
                 pass  # The general way takes more, and otherwise raises ONNX Runtime's class.
