@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import subprocess
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ MODELS = (
     "mobilenet_v1_025_128_u8.tflite",
     "ultraface_rfb320.onnx",
 )
+NARROW = ("tests/cpu/product/test_narrow.py", "tests/cpu/test_narrow_attention.py")
 CPUS = [pytest.param(cpu, marks=pytest.mark.xdist_group(cpu)) for cpu in FEATURES]
 
 
@@ -29,11 +31,17 @@ def cpu(request):
 
 @pytest.fixture(scope="module")
 def on_guest(cpu, tmp_path_factory):
+    with _guest(cpu, tmp_path_factory.mktemp(cpu)) as call:
+        yield call
+
+
+@contextmanager
+def _guest(cpu, cache):
     """Calls a function of `guest` on that CPU."""
     ours, theirs = multiprocessing.Pipe()
     start = f"from tests.arm.guest import main; main({theirs.fileno()})"
     settings = {
-        "LANEWISE_CACHE": str(tmp_path_factory.mktemp(cpu)),
+        "LANEWISE_CACHE": str(cache),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     with subprocess.Popen(
@@ -85,6 +93,14 @@ def test_arena(on_guest, operator):
 
 def test_the_language(on_guest):
     assert on_guest(guest.run_pytest, "tests/lang/test_language.py") == 0
+
+
+def test_narrow_arithmetic(tmp_path):
+    """On a core that has bfloat16 too."""
+    with _guest("max,sve=off", tmp_path) as on_guest:
+        assert on_guest(guest.features) == ("neon", "dotprod", "bf16")
+        assert on_guest(guest.unaided, guest.wrong_instructions) == []
+        assert on_guest(guest.run_pytest, *NARROW, "-k", "neon and not quickest") == 0
 
 
 @pytest.mark.parametrize(

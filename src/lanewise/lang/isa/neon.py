@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from lanewise.graph import DType
 from lanewise.graph.tensor import F32, I8, I16, I32, U8, U16
 from lanewise.lang.conversions import clamped_to, convert
-from lanewise.lang.emitter import code
+from lanewise.lang.emitter import code, target
 from lanewise.lang.isa.instructions import (
     add_bfloat16_dot,
     add_dot_by_lanes,
@@ -14,16 +14,26 @@ from lanewise.lang.isa.instructions import (
 )
 from lanewise.lang.isa.portable import SECTION, Dots, Portable
 from lanewise.lang.shuffles import join, part, shuffle
-from lanewise.lang.vec import Vec, by_lane, in_first_lane, intrinsic, is_nan, round_even, select
+from lanewise.lang.vec import (
+    Vec,
+    by_lane,
+    in_first_lane,
+    intrinsic,
+    is_nan,
+    lanes_of,
+    round_even,
+    select,
+)
 
 
 class Neon(Portable):
     def fused_dots(self) -> Dots:
-        def taking_a_lane(dot: Callable[..., Vec]) -> Callable[[Vec, Vec, Vec], Vec]:
-            return lambda total, inputs, weights: dot(total, weights, by_lane(inputs))
-
-        dots = {(I8, I8): sdot, (U16, U16): bfdot}
-        return {types: taking_a_lane(x) for types, x in dots.items() if x.exists_on(self.target)}
+        dots: dict[tuple[DType, DType], Callable[[Vec, Vec, Vec], Vec]] = {}
+        if sdot.exists_on(self.target):
+            dots[I8, I8] = lambda total, inputs, weights: sdot(total, weights, by_lane(inputs))
+        if bfdot.exists_on(self.target):
+            dots[U16, U16] = lambda total, inputs, weights: bfdot(total, weights, _by_pair(inputs))
+        return dots
 
     def add_int16_dot(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:
         """As `smlal` and `smlal2`."""
@@ -63,6 +73,17 @@ def sdot(total: Vec, a: Vec, b: Vec) -> Vec:
 def bfdot(total: Vec, a: Vec, b: Vec) -> Vec:
     """With the bytes that older versions of LLVM took, which later ones upgrade."""
     return intrinsic("aarch64.neon.bfdot.v4f32.v16i8", F32, 4, total, a.bits_as(I8), b.bits_as(I8))
+
+
+def _by_pair(x: Vec) -> Vec:
+    """As `by_lane`. LLVM finds the lane only in a register that it takes to hold bfloat16."""
+    if x.scalar is None or not target().register_class:
+        return x
+    kind, pure = "<8 x bfloat>", code().pure
+    typed = pure(f"bitcast {in_first_lane(x.scalar)} to {kind}")
+    hidden = pure(code().call_text("llvm.arithmetic.fence.v8bf16", kind, [(kind, typed)]))
+    pairs = pure(f"shufflevector {kind} {hidden}, {kind} poison, {lanes_of([0, 1] * 4, I32)}")
+    return Vec(pure(f"bitcast {kind} {pairs} to {x.type}"), x.dtype, x.width)
 
 
 def _nearest_in_range(x: Vec) -> Vec:
