@@ -180,10 +180,7 @@ class Model:
             if len(names) == 1:
                 return {names[0]: results[0]}
             return dict(zip(names, results, strict=True))
-        found = self._run(self._in_order(inputs), names)
-        finishers = {self._output_names[at]: finish for at, finish in self._finishers}
-        pairs = zip(names, as_sequence(found), strict=True)
-        return {name: finishers.get(name, unboxed)(y) for name, y in pairs}
+        return self._by_name(names, self._run(self._in_order(inputs), names))
 
     def compile(
         self,
@@ -304,6 +301,11 @@ class Model:
         if type(inputs) is dict and tuple(inputs) == self._input_names:
             return tuple(inputs.values())
         return tuple(in_order(inputs, self._source.inputs))
+
+    def _by_name(self, names: Sequence[str], results: Any) -> dict[str, Any]:
+        finishers = {self._output_names[at]: finish for at, finish in self._finishers}
+        pairs = zip(names, as_sequence(results), strict=True)
+        return {name: finishers.get(name, unboxed)(y) for name, y in pairs}
 
     def _finished(self, results: Any) -> list[Any]:
         finished = [*results] if type(results) is tuple else [results]
