@@ -25,7 +25,7 @@ from lanewise.lang import Vec, select
 from lanewise.lang.dots import BFLOAT16, INT16, MOST_PAIR_WEIGHT, Dot
 from lanewise.lang.isa import isa
 from lanewise.ops.bfloat16 import ToBfloat16, bfloat16_bits, bfloat16_values
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
 
 INT16_LENGTH = 32767
@@ -153,12 +153,17 @@ class RoundToBfloat16(ToBfloat16):
         return isa().bfloat16_inputs(x)
 
 
+def depth_axis(op: Op) -> int:
+    """That of a product's weights."""
+    return -2 if isinstance(op, MatMul) else -1
+
+
 @dataclass(frozen=True)
 class Rounded(Op):
     """`(x, weights, bias?)`: the float32 product `op` of operands that have records for their
     depth. The sums of a block of integers are exact."""
 
-    op: Conv | MatMul
+    op: Conv | ConvTranspose | MatMul
     rounding: Rounding
 
     @property
@@ -170,14 +175,14 @@ class Rounded(Op):
         return self.op.infer(check, lanes, replace(weights, dtype=F32), *bias)
 
     def flops(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Dim:
-        axis = -1 if isinstance(self.op, Conv) else -2
+        axis = depth_axis(self.op)
         shape = list(inputs[1].shape)
         shape[axis] = shape[axis] // self.rounding.record * self.rounding.block
-        operands = Tensor((shape[axis],), F32), Tensor(tuple(shape), F32)
+        operands = Tensor((*inputs[0].shape[:-1], shape[axis]), F32), Tensor(tuple(shape), F32)
         return self.op.flops(operands, outputs)
 
     def reference(self, x: NDArray, weights: NDArray, *bias: NDArray) -> NDArray:
-        axis = -1 if isinstance(self.op, Conv) else -2
+        axis = depth_axis(self.op)
         weights = self.rounding.restored(weights.swapaxes(axis, -1), are_weights=True)
         x = self.rounding.restored(x, are_weights=False)
         return self.op.reference(x, weights.swapaxes(axis, -1), *bias)

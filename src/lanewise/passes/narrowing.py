@@ -8,20 +8,22 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.base.precision import ARITHMETICS, WORDS, Allowance, Precision
-from lanewise.graph import Graph, NDArray, Node, Tensor, constant
+from lanewise.graph import Graph, NDArray, Node, Op, Tensor, constant
 from lanewise.graph.dims import is_fixed
 from lanewise.graph.tensor import F32, F64
 from lanewise.lang.dots import BFLOAT16
 from lanewise.ops.attention import Attention
 from lanewise.ops.casts import Widened
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.low_bit import LowBitMatMul
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Reshape, Slice, Transpose
-from lanewise.ops.rounded import Rounded, Rounding, RoundRows, RoundToBfloat16
+from lanewise.ops.rounded import Rounded, Rounding, RoundRows, RoundToBfloat16, depth_axis
 from lanewise.ops.shapes import move_axis, reshape
 from lanewise.ops.windows import Window
 from lanewise.passes.rewriting import Rewriter, rewrite, rewriting
+
+Product: TypeAlias = Conv | ConvTranspose | MatMul
 
 #: A coarser arithmetic must take at most this part of the time of a finer one.
 _WORTHWHILE = 0.9
@@ -73,11 +75,11 @@ def expose_layers(b: Rewriter, node: Node) -> Tensor | None:
     op = node.op
     if isinstance(op, Widened) and node.inputs[0].data is not None:
         return constant(node.inputs[0].data, F32)
-    if not isinstance(op, Conv | MatMul) or node.inputs[1].data is None:
+    if not isinstance(op, Product) or node.inputs[1].data is None:
         return None
     x, weights, *bias = node.inputs
     if not is_fixed(x.shape[-1:]):  # The layer has required it to be this.
-        depth = weights.shape[-1] * op.groups if isinstance(op, Conv) else weights.shape[-2]
+        depth = weights.shape[depth_axis(op)] * _groups(op)
         x = b.apply(Slice(x.rank - 1, 0, depth), x)
     if isinstance(op, Conv) and (side := _patch_side(op, x)) > 1:
         # A patch has too few channels to be worth rounding, until each of its rows is one pixel.
@@ -118,7 +120,7 @@ def layer_names(graph: Graph) -> dict[Tensor, str]:
 
 
 def _is_layer(node: Node) -> bool:
-    if not isinstance(node.op, Attention | Conv | MatMul) or node.output.size == 0:
+    if not isinstance(node.op, Attention | Product) or node.output.size == 0:
         return False
     x, weights = node.inputs[:2]
     if x.value is not None or {x.dtype, weights.dtype, node.output.dtype} != {F32}:
@@ -126,7 +128,7 @@ def _is_layer(node: Node) -> bool:
     if not is_fixed((x.shape[-1], weights.shape[-2] if isinstance(node.op, MatMul) else 0)):
         return False
     if weights.data is None or isinstance(node.op, Attention):
-        return not isinstance(node.op, Conv)
+        return isinstance(node.op, Attention | MatMul)
     ends = weights.data.min(initial=0), weights.data.max(initial=0)
     return all(abs(end) < _LARGEST_WEIGHT for end in ends)
 
@@ -142,8 +144,8 @@ def narrowed(
     op, (x, weights, *others) = node.op, node.inputs
     if isinstance(op, Attention):
         return b.apply(replace(op, dot=rounding.dot), *node.inputs)
-    assert isinstance(op, Conv | MatMul)
-    groups, factors = op.groups if isinstance(op, Conv) else 1, None
+    assert isinstance(op, Product)
+    groups, factors = _groups(op), None
     if weights.data is None:
         rows = b.apply(RoundRows(rounding), move_axis(b, weights, -1, -2))
         weights = move_axis(b, rows, -1, -2)
@@ -152,9 +154,9 @@ def narrowed(
         if rounding.dot != BFLOAT16:
             factors = channel_factors(filters, outliers)
         records = rounding.weights(filters if factors is None else filters / factors[:, None])
-        shape = weights.data.shape if isinstance(op, Conv) else weights.data.swapaxes(-1, -2).shape
+        shape = weights.data.swapaxes(-1, depth_axis(op)).shape
         records = records.reshape(*shape[:-1], records.shape[-1])
-        weights = constant(records if isinstance(op, Conv) else records.swapaxes(-1, -2))
+        weights = constant(records.swapaxes(-1, depth_axis(op)))
     key = (x, rounding, groups, None if factors is None else factors.tobytes())
     if key not in inputs and rounding.dot == BFLOAT16:
         inputs[key] = _as_bfloat16(b, x)
@@ -168,9 +170,12 @@ def filters_of(node: Node) -> NDArray:
     """A layer's constant weights as (group, output and tap, input)."""
     weights = node.inputs[1].data
     assert weights is not None
-    if isinstance(node.op, Conv):
-        return weights.reshape(node.op.groups, -1, weights.shape[-1])
-    return weights.swapaxes(-1, -2).reshape(1, -1, weights.shape[-2])
+    rows = weights.swapaxes(-1, depth_axis(node.op))
+    return rows.reshape(_groups(node.op), -1, rows.shape[-1])
+
+
+def _groups(op: Op) -> int:
+    return op.groups if isinstance(op, Conv | ConvTranspose) else 1
 
 
 def channel_factors(filters: NDArray, outliers: Sequence[tuple[int, int]] = ()) -> NDArray | None:

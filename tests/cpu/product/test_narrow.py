@@ -12,9 +12,9 @@ from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
 from lanewise.ops.activations import relu
 from lanewise.ops.bfloat16 import bfloat16_bits, bfloat16_values
-from lanewise.ops.convolution import Conv
+from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.matmul import MatMul
-from lanewise.ops.rounded import Rounded, Rounding
+from lanewise.ops.rounded import Rounded, Rounding, depth_axis
 from lanewise.ops.softmax import Softmax
 from lanewise.ops.windows import Window
 from lanewise.passes.narrowing import Option, narrow, worthwhile
@@ -35,7 +35,7 @@ def narrowed(build, dot, *arrays, shapes=None):
     """With every layer on `dot`, in short blocks."""
 
     def options(node):
-        depth = node.inputs[1].shape[-1 if isinstance(node.op, Conv) else -2]
+        depth = node.inputs[1].shape[depth_axis(node.op)]
         return [
             Option(None, 2),
             Option(Rounding.of(dot, depth, depth if dot == BFLOAT16 else 72), 1),
@@ -69,6 +69,16 @@ def test_a_convolution_with_groups_edges_and_uneven_blocks(target, dot):
     got = run(build, target, dot, x)
     assert error(got, *interpret(graph_of(build, x), [x])) < ERRORS[dot.name]
     assert error(got, *interpret(narrowed(build, dot, x), [x])) < ERRORS[dot.name] / 10
+
+
+@pytest.mark.parametrize("precision", ["16-bit", "8-bit"])
+@pytest.mark.parametrize("window", [Window(2, 2), Window(3, 2, before=1)])
+def test_a_transposed_convolution(precision, window):
+    x, op = noise(1, 40, 128), ConvTranspose((window,))
+    graph = graph_of(lambda b, x: b.apply(op, x, noise(64, window.size, 128), noise(64)), x)
+    executable = compiled(graph, precision=precision)
+    assert executable.steps()[-1].name != op.name or not narrow_dots(find_target())
+    assert error(*run_guarded(executable, x), *interpret(graph, [x])) < 1.3e-2
 
 
 @pytest.mark.parametrize(("target", "dot"), WAYS)

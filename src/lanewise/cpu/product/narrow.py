@@ -7,14 +7,15 @@ from lanewise.cpu.costs import Cpu
 from lanewise.cpu.lowering import CPU, Plan
 from lanewise.cpu.output import Output
 from lanewise.cpu.product.choice import choose
-from lanewise.cpu.product.floats import lower_conv, run_matrices
+from lanewise.cpu.product.floats import run_matrices
 from lanewise.cpu.product.layer import Layer
 from lanewise.graph import Node, Tensor, View
 from lanewise.graph.backend import always
-from lanewise.graph.dims import product, typical
+from lanewise.graph.dims import ceil_div, product, typical
 from lanewise.graph.tensor import I32
-from lanewise.lang.dots import BFLOAT16, FLOAT32, INT16, Dot, narrow_dots
-from lanewise.ops.convolution import Conv
+from lanewise.lang.dots import BFLOAT16, INT16, Dot, narrow_dots
+from lanewise.ops.convolution import Conv, ConvTranspose
+from lanewise.ops.matmul import MatMul
 from lanewise.ops.rounded import Rounded, Rounding
 from lanewise.ops.windows import Window
 from lanewise.passes.narrowing import Option
@@ -27,7 +28,7 @@ _LEAST_STEPS = 8
 
 
 def product_options(node: Node, target: Cpu) -> list[Option]:
-    """Float32, and each narrower arithmetic that the target has for this `Conv` or `MatMul`."""
+    """Float32, and each narrower arithmetic that the target has for this product."""
     layer, has_constant_weights = _one_product(node), node.inputs[1].data is not None
     depth, options = int(layer.weights.shape[-2]), []
     times = typical(node.output.size) / max(typical(product(layer.out.shape)), 1)
@@ -52,24 +53,27 @@ def _most_values(dot: Dot, depth: int) -> int:
 
 
 def _one_product(node: Node) -> Layer:
-    """As lowering will see the node, or one of its groups or matrices."""
+    """As lowering will see the node, or one of its groups, phases or matrices."""
     x, weights, y = node.inputs[0], node.inputs[1], node.output
     view = (
         View.fresh(weights.shape, weights.dtype) if weights.data is None else View.of(weights.data)
     )
-    windows: tuple[Window, ...] = (Window(1),)
-    if isinstance(node.op, Conv):
-        view = view.slice(0, 0, view.shape[0] // node.op.groups).move_axis(0, -1)
-        if any(window != Window(1) for window in node.op.windows):
-            windows = node.op.windows
-            x_shape, y_shape = (*x.shape[:-1], view.shape[-2]), (*y.shape[:-1], view.shape[-1])
-            out = Output(View.fresh(y_shape, y.dtype))
-            return Layer(View.fresh(x_shape, x.dtype), view.insert_axis(0), None, out, windows)
+    if isinstance(op := node.op, Conv | ConvTranspose):
+        view = view.slice(0, 0, view.shape[0] // op.groups).move_axis(0, -1)
+        windows, pixels = op.windows, y.shape[:-1]
+        if isinstance(op, ConvTranspose):
+            windows = tuple(Window(ceil_div(each.size, each.stride)) for each in windows)
+            for axis, window in enumerate(windows):
+                view = view.slice(axis, 0, window.size)
+        if any(window != Window(1) for window in windows):
+            source = View.fresh((*x.shape[:-1], view.shape[-2]), x.dtype)
+            out = Output(View.fresh((*pixels, view.shape[-1]), y.dtype))
+            return Layer(source, view.insert_axis(0), None, out, windows)
     rows = product(y.shape[:-1]) if product(view.shape[:-2]) == 1 else y.shape[-2]
     while view.rank > 2:
         view = view.pick(0, 0)
     a, out = (View.fresh((rows, n), y.dtype) for n in view.shape)
-    return Layer(a, view.insert_axis(0), None, Output(out), windows, FLOAT32)
+    return Layer(a, view.insert_axis(0), None, Output(out))
 
 
 def _row_windows(op: Rounded, *inputs: Tensor) -> Sequence[Window | None] | None:
@@ -89,10 +93,10 @@ def lower_rounded(
     op: Rounded, plan: Plan, x: View, weights: View, bias: View | None = None, *, out: Output[View]
 ) -> None:
     x = x if x.dtype == I32 else in_pairs(plan, x)
-    if isinstance(op.op, Conv):
-        lower_conv(op.op, plan, x, weights, bias, out=out, rounding=op.rounding)
-    else:
+    if isinstance(op.op, MatMul):
         run_matrices(plan, x, weights, bias, out, op.rounding.dot, op.rounding)
+    else:
+        CPU[op.op].lower(op.op, plan, x, weights, bias, out=out, rounding=op.rounding)
 
 
 def in_pairs(plan: Plan, x: View) -> View:

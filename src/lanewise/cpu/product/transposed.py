@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from lanewise.graph import Dim, View
 from lanewise.graph.backend import Tensors, on_floats
 from lanewise.ops.convolution import Conv, ConvTranspose
 from lanewise.ops.integer_products import IntegerConv, IntegerConvTranspose
+from lanewise.ops.rounded import Rounding
 from lanewise.ops.windows import Window
 
 #: Each phase is a step of its own.
@@ -53,8 +55,9 @@ def lower_conv_transpose(
     bias: View | None = None,
     *,
     out: Output[View],
+    rounding: Rounding | None = None,
 ) -> None:
-    x = plan.dense(x, rows_only=True)
+    x, convolve = plan.dense(x, rows_only=True), partial(lower_conv, rounding=rounding)
     lengths = zip(op.windows, x.shape[1:-1], out.shape[1:-1], strict=True)
     *leading, across = [_phases_of(*axis) for axis in lengths]
     for phases in itertools.product(*leading):
@@ -63,13 +66,13 @@ def lower_conv_transpose(
             rows, taps = phase.outputs(rows, axis), phase.taps(taps, axis)
         windows = tuple(phase.window for phase in phases)
         if merged := _side_by_side(op, across, taps, bias, rows):
-            lower_conv(Conv((*windows, across[0].window)), plan, x, *merged[1:], out=merged[0])
+            convolve(Conv((*windows, across[0].window)), plan, x, *merged[1:], out=merged[0])
             continue
         for phase in across:
             part = phase.outputs(rows, x.rank - 2)
             if part.array.size != 0:
                 conv = Conv((*windows, phase.window), op.groups)
-                lower_conv(conv, plan, x, phase.taps(taps, x.rank - 2), bias, out=part)
+                convolve(conv, plan, x, phase.taps(taps, x.rank - 2), bias, out=part)
 
 
 def _side_by_side(
