@@ -43,6 +43,7 @@ def loop(start: Size, stop: Size | None = None, step: Size = 1) -> Iterator[Size
     # An `xor` with 0 hides the counter from LLVM's strength reduction, which takes half of the
     # compile time of a long body and gains nothing there.
     is_long = len(out.lines) - phi_line > _LONG_BODY_LINES * target().registers
+    is_long |= target().has_unsigned_displacements  # It also forgets which sums can't wrap around.
     out.lines[phi_line] = (
         f"  {counter} = phi i64 [{first.name}, %{before}], [{following}, %{out.block}]\n"
         f"  {position} = {'xor' if is_long else 'add'} i64 {counter}, 0"

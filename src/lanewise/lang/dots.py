@@ -47,7 +47,7 @@ class Dot:
     def is_fused(self, target: Target) -> bool:
         """Whether it is one instruction. Otherwise it takes a spare register, too."""
         if self.inputs == F32:
-            return target.has_fma or target.has_relaxed_fma
+            return target.has_fma
         return (self.inputs, self.weights) in isa(target).fused_dots() and not self.in_pairs
 
     def add(self, total: Vec, inputs: Vec, weights: Vec) -> Vec:

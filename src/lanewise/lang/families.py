@@ -47,7 +47,7 @@ _NEON = Target(
 )  # fmt: skip
 _SIMD128 = Target(
     "simd128", "", "mvp", ("simd128", "bulk-memory", "nontrapping-fptoint", "sign-ext"),
-    lanes=4, isa=Wasm, has_unsigned_displacements=True,
+    lanes=4, isa=Wasm, has_unsigned_displacements=True, hoists_loads=True,
     registers=15,  # What an engine has to give on x86.
 )  # fmt: skip
 _RELAXED_SIMD = replace(

@@ -27,7 +27,8 @@ class Target:
     #: Whether inline assembly may hold instructions. llvmlite reads only its own CPU's.
     has_assembler: bool = True
     has_fma: bool = False
-    #: Whether a multiply-add is one instruction, which the machine may round once or twice.
+    #: Whether a multiply-add is one instruction, which the machine may round once or twice. Plans
+    #: take no notice, so that they pack weights just as they do without it.
     has_relaxed_fma: bool = False
     converts_float16: bool = False
     #: Whether one instruction gives a maximum or minimum that is NaN if either operand is.
@@ -43,6 +44,8 @@ class Target:
     has_unsigned_displacements: bool = False
     #: How many a register tile must leave for its broadcast inputs.
     input_registers: int = 1
+    #: Whether all loads of a loop's body come before its arithmetic, so that each takes a register.
+    hoists_loads: bool = False
     #: The features that kernels see, if they aren't the CPU's. Each instruction that is special to
     #: them runs as its portable equivalent, and LLVM splits vectors that are too wide.
     simulates: tuple[str, ...] = ()

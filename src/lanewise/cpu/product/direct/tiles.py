@@ -72,7 +72,9 @@ def _tiles(target: Target, splits: tuple[int, ...], dot: Dot) -> Iterator[Tile]:
     # Besides accumulators and weights, the broadcast inputs and a product that is yet to be added.
     spare = target.input_registers + (not dot.is_fused(target)) + dot.in_pairs
     for split, vectors in itertools.product(splits, range(1, 9)):
-        most_rows = min((target.registers - spare - vectors) // vectors, _MOST_ROWS)
+        room = target.registers - spare - vectors
+        fitting = (room + 1) // (vectors + 1) if target.hoists_loads else room // vectors
+        most_rows = min(fitting, _MOST_ROWS)
         if split <= target.lanes:
             yield from (Tile(n, vectors, split) for n in range(1, most_rows + 1))
 

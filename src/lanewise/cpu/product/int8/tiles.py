@@ -36,7 +36,7 @@ class Scheme:
         """Whether the registers hold a tile's sums and weights, an input and what it leads to."""
         sums = pixels * vectors * min(self.together, 2)
         spare = spare_registers(self.dot, target) + self.picks - (self.together > 1)
-        inputs = pixels + self.taps - 2 if self.taps > 1 else 0
+        inputs = pixels + self.taps - 2 if self.taps > 1 or target.hoists_loads else 0
         return sums + inputs + vectors + spare <= target.registers
 
     def step_cycles(self, pixels: int, vectors: int, target: Cpu) -> float:
