@@ -78,6 +78,14 @@ def test_tree_regressor(how, x):
         check("TreeEnsembleRegressor", x, aggregate_function=how, **trees)
 
 
+def test_long_lists_of_attributes_are_read_in_runs():
+    trees = forest("target", lambda _: [0], depths=[9])
+    trees["nodes_missing_value_tracks_true"] = [
+        -x for x in trees["nodes_missing_value_tracks_true"]
+    ]
+    check("TreeEnsembleRegressor", ROWS, n_targets=1, **trees)
+
+
 def test_thresholds_in_float64_keep_their_digits():
     trees = forest("target", lambda _: [0])
     for name in ("nodes_values", "target_weights"):

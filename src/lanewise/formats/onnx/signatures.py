@@ -209,6 +209,8 @@ def _as_tensor(parameter: _Parameter, value: Any, like: DType | None) -> Tensor:
 def _fits(value: Any, kind: Any) -> bool:
     if typing.get_origin(kind) is tuple:
         item = int if kind == Sizes else typing.get_args(kind)[0]
-        return isinstance(value, tuple) and all(_fits(x, item) for x in value)
+        # A forest's lists have millions of items, of which one of each type is enough.
+        samples = dict(zip(map(type, value), value, strict=True)) if type(value) is tuple else None
+        return samples is not None and all(_fits(x, item) for x in samples.values())
     accepted = {float: int | float, bool: int, NDArray: np.ndarray, DType: np.dtype}.get(kind, kind)
     return isinstance(value, accepted)

@@ -5,6 +5,9 @@ Reading it here spares the second that importing `onnx` takes, and leaves the we
 
 from __future__ import annotations
 
+import re
+from functools import cache
+
 import numpy as np
 
 from lanewise.base.errors import ModelError
@@ -12,6 +15,8 @@ from lanewise.graph import NDArray
 
 _VARINT, _FIXED64, _COUNTED, _FIXED32 = 0, 1, 2, 5
 _LONGEST_VARINT = 10
+#: So many repeats of a field are quicker to read with NumPy. A forest's attributes have millions.
+_LONG_RUN = 256
 
 
 def damaged(problem: str) -> ModelError:
@@ -26,8 +31,12 @@ class Message:
     def __init__(self, data: memoryview) -> None:
         self.data = data
         self._fields: dict[int, list[int | memoryview]] = {}
-        at, end = 0, len(data)
+        at, end, tag = 0, len(data), 0
         while at < end:
+            if data[at] == tag and tag & 7 != _COUNTED and (run := _run_of(tag).match(data, at)):
+                self._fields.setdefault(tag >> 3, []).extend(_values(data[at : run.end()]))
+                at = run.end()
+                continue
             tag, at = _varint(data, at)
             value: int | memoryview
             if tag & 7 == _VARINT:
@@ -53,7 +62,7 @@ class Message:
     def integers(self, number: int) -> NDArray:
         """A repeated field of varints, packed or not, as int64."""
         values = self._fields.get(number, [])
-        if all(isinstance(value, int) for value in values):
+        if memoryview not in map(type, values):
             return np.array(values, np.uint64).view(np.int64)
         runs = [np.array([v], np.uint64) if isinstance(v, int) else _unpacked(v) for v in values]
         return np.concatenate(runs).view(np.int64)
@@ -90,6 +99,21 @@ class Message:
     def pairs(self, number: int) -> dict[str, str]:
         """A repeated field of entries whose fields 1 and 2 are a key and a value."""
         return {entry.text(1): entry.text(2) for entry in self.messages(number)}
+
+
+@cache
+def _run_of(tag: int) -> re.Pattern[bytes]:
+    """Matches a long run of numbers that each have this tag of one byte."""
+    values = {_VARINT: rb"[\x80-\xff]{0,9}+[\0-\x7f]", _FIXED32: rb"...."}
+    value = values.get(tag & 7, rb"(?!)") if 8 <= tag < 0x80 else rb"(?!)"
+    return re.compile(rb"(?:\x%02x%s){%d,}+" % (tag, value, _LONG_RUN), re.DOTALL)
+
+
+def _values(run: memoryview) -> list[int | memoryview]:
+    """Floats come as if they had been packed."""
+    if run[0] & 7 == _VARINT:
+        return [*_unpacked(run)[1::2].tolist()]
+    return [memoryview(np.frombuffer(run, np.uint8).reshape(-1, 5)[:, 1:].tobytes())]
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
