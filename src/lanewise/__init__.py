@@ -9,14 +9,16 @@ if TYPE_CHECKING:
 else:
     from lanewise.base.forking import no_fork as _no_fork
 
-    #: All that it takes to run a cached model. These come without the operators and the compiler.
-    _LIGHT = {
+    #: Imported one by one: a cached model needs no operators, and those need none of the others.
+    _APART = {
         "load": "api.loading",
         "Model": "api.model",
         "LanguageModel": "api.language.model",
         "from_torch": "api.pytorch.modules",
         "configure": "api.settings",
         "Quant": "graph",
+        "export": "api.libraries",
+        "tune": "api.tuning.tuner",
     }
     _ERRORS = (
         "Error",
@@ -30,7 +32,7 @@ else:
 
     @_no_fork()
     def __getattr__(name):
-        home = "base.errors" if name in _ERRORS else _LIGHT.get(name, "api.exports")
+        home = "base.errors" if name in _ERRORS else _APART.get(name, "api.exports")
         # `from lanewise import lang` asks here first, perhaps halfway through another import.
         is_public = name.isidentifier() and name[0] != "_" and not find_spec(f"{__name__}.{name}")
         if is_public or name == "__all__":

@@ -189,6 +189,9 @@ import sys, lanewise
 assert not {"numpy", "llvmlite", "lanewise.api"} & set(sys.modules)
 from lanewise import lang
 assert "lanewise.ops" not in sys.modules
+lanewise.relu, lanewise.load
+heavy = {"onnx", "lanewise.cpu", "lanewise.api.language", "lanewise.exporting"}
+assert not heavy & set(sys.modules)
 """
     python(program)
     assert all(getattr(lw, name).__name__ == name for name in dir(lw) if name != "silu")

@@ -1,11 +1,11 @@
 """The names that `lanewise` exports. It imports this module when one of them is first used."""
 
+from typing import TYPE_CHECKING
+
 from lanewise.api.custom_activations import activation
 from lanewise.api.custom_ops import custom_op
 from lanewise.api.devices import DeviceArray, to_device
 from lanewise.api.jitting import jit
-from lanewise.api.language.model import LanguageModel
-from lanewise.api.libraries import export
 from lanewise.api.loading import load
 from lanewise.api.maps import public_function as _public
 from lanewise.api.model import Model
@@ -65,10 +65,8 @@ from lanewise.api.operators.reductions import (
 from lanewise.api.operators.rows import layer_norm, log_softmax, rms_norm, softmax
 from lanewise.api.operators.splitting import split_v
 from lanewise.api.preparing import prepare
-from lanewise.api.pytorch.modules import from_torch
 from lanewise.api.settings import configure
 from lanewise.api.traced_model import trace
-from lanewise.api.tuning.tuner import tune
 from lanewise.base.errors import (
     ArgumentError,
     DeviceError,
@@ -82,6 +80,12 @@ from lanewise.graph import Quant
 from lanewise.ops import activations as _activations
 from lanewise.ops import elementary as _elementary
 from lanewise.ops import rounding as _rounding
+
+if TYPE_CHECKING:  # `lanewise` imports these apart, since few programs need what they bring.
+    from lanewise.api.language.model import LanguageModel
+    from lanewise.api.libraries import export
+    from lanewise.api.pytorch.modules import from_torch
+    from lanewise.api.tuning.tuner import tune
 
 elu = _public(_activations.elu)
 erf = _public(_elementary.erf)

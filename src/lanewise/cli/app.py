@@ -4,54 +4,55 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lanewise.base.errors import Error
-from lanewise.bench.machine import version
-from lanewise.cli.commands import (
-    bench,
-    chat,
-    check,
-    execute,
-    export,
-    inspect,
-    precompile,
-    profile,
-    run,
-    tune,
-)
 from lanewise.cli.files import import_source
 from lanewise.cli.terminal import remark
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command("run")(run.command)
-app.command("chat")(chat.command)
-app.command("inspect")(inspect.command)
-app.command("profile")(profile.command)
-app.command("bench")(bench.command)
-app.command("tune")(tune.command)
-app.command("check")(check.command)
-app.command("compile")(precompile.command)
-app.command("exec", context_settings=execute.PARSING)(execute.command)
-app.command("export")(export.command)
+#: Each command's module, in `commands`.
+_COMMANDS = {
+    "run": "run",
+    "chat": "chat",
+    "inspect": "inspect",
+    "profile": "profile",
+    "bench": "bench",
+    "tune": "tune",
+    "check": "check",
+    "compile": "precompile",
+    "exec": "execute",
+    "export": "export",
+}
+
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """With just the command that comes first, if one does: the others are slow to import."""
+    app = typer.Typer(
+        callback=_lanewise,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in _COMMANDS.keys() & arguments[:1] or _COMMANDS:
+        module = import_module(f"lanewise.cli.commands.{_COMMANDS[name]}")
+        app.command(name, context_settings=getattr(module, "PARSING", None))(module.command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from lanewise.bench.machine import version
+
         print(f"lanewise {version()}")
         raise typer.Exit
 
 
-@app.callback()
 def _lanewise(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -71,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may be in any script.
     try:
-        app(arguments, prog_name="lanewise")
+        _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="lanewise")
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:

@@ -1,6 +1,5 @@
 """A model that runs step by step, where no one graph describes a run."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -46,7 +45,7 @@ class Stepwise(Executable):
             times.append(time.perf_counter() - start)
         shapes = tuple(x.shape for x in arrays), results[0].shape
         size = sum(x.nbytes for x in (*arrays, *results))
-        return [StepInfo("stepwise", (), "numpy", "", *shapes, 0, size, statistics.median(times))]
+        return [StepInfo("stepwise", (), "numpy", "", *shapes, 0, size, float(np.median(times)))]
 
     @cached_property
     @no_fork()
