@@ -26,7 +26,9 @@ assert not attempts, attempts
 
 
 @pytest.mark.parametrize("peer", [name for name in peers.PEERS if peers.reads(name, "tflite")])
-def test_a_peer_gives_the_right_result(peer):
+def test_a_peer_gives_the_right_result(peer, request):
+    if peer == "litert-gpu" and request.getfixturevalue("device").is_software:
+        pytest.skip("LiteRT's accelerator doesn't start on a software adapter")
     weights = np.exp(8 * PICTURE.mean(axis=(1, 2)))
     session, (first,) = peers.start(peer, colour_classifier(), {"image": PICTURE})
     np.testing.assert_allclose(first, weights / weights.sum(), rtol=1e-5)
