@@ -48,7 +48,7 @@ def main():
     arguments = parser.parse_args()
     backends = {
         "lanewise": {"backend": backend, "options": {"fallback": False}},
-        "comparing": {"backend": backend, "options": {"fallback": False, "compare_weights": True}},
+        "trusting": {"backend": backend, "options": {"fallback": False, "compare_weights": False}},
         "inductor": {"backend": "inductor"},
         "freezing": {"backend": "inductor", "options": {"freezing": True}},
     }

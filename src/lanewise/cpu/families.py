@@ -1,6 +1,7 @@
 """The CPU back end, with every family's lowerings registered."""
 
 from lanewise.cpu import (  # noqa: F401
+    checksum,
     control,
     overlap_add,
     quantization,

@@ -81,15 +81,13 @@ def test_every_kind_of_write_to_weights_is_seen(loads):
     assert len(loads) == len(changes)
 
 
-@pytest.mark.parametrize("is_thorough", [False, True])
-def test_writes_to_large_weights(loads, is_thorough):
+@pytest.mark.parametrize("options", [{}, {"compare_weights": False}])
+def test_writes_to_large_weights(loads, options):
     module, x = nn.Linear(300, 300), torch.randn(2, 300)
-    fast = compiled(module, compare_weights=is_thorough)
+    fast = compiled(module, **options)
     agree(fast, module, x)
-    for _ in range(2):
-        (module.weight.data if is_thorough else module.weight)[7, 8] += 1
-        agree(fast, module, x)
-        module.weight.data.mul_(0.5)
+    for place in (7, 299, 0, 1):
+        (module.weight if options else module.weight.data)[place, place] += 1
         agree(fast, module, x)
     assert len(loads) == 3, "weights that keep changing become inputs"
 

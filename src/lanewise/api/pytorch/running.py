@@ -40,9 +40,9 @@ class Runner:
         self._is_checked = False
         # A module's weights stay off the disk, since they may change at any time.
         self._options = {"threads": torch.get_num_threads(), "cache": False, **options}
-        is_thorough = self._options.pop("compare_weights", False)
+        compares = self._options.pop("compare_weights", True)
         packed = [at for at in graph.weights if at not in function.written]
-        self._weights = Weights(packed, arguments, is_thorough)
+        self._weights = Weights(packed, arguments, compares)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         graph, written = self._graph, self.function.written

@@ -4,15 +4,23 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
+from lanewise.api.backends import compile
 from lanewise.api.model import Model
+from lanewise.graph import Builder, NDArray, Tensor
+from lanewise.graph.dims import symbol
+from lanewise.graph.tensor import U8, U32
+from lanewise.lang.host import find_target
+from lanewise.ops.checksum import WORDS, Checksum
+from lanewise.runtime.machine import Machine
 
-#: A tensor is compared in full up to this size, and beyond that at about so many places.
-_WHOLE_BYTES, _SAMPLES = 256 << 10, 1024
+#: A tensor of fewer bytes is compared with a copy, and not by its checksum.
+_LEAST_SUMMED = 16 << 10
 #: A weight that has twice changed within so few calls is not worth packing.
 _FEW_CALLS = 4
 
@@ -20,30 +28,42 @@ _FEW_CALLS = 4
 Build = Callable[[Mapping[int, Any]], Model]
 
 
+@cache
+def _checksum(threads: int) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+    b, words = Builder(), Tensor((symbol("rows"), WORDS), U32)
+    graph = b.finish([words], [b.apply(Checksum(), words)])
+    return compile(graph, Machine(find_target(None), threads)).run
+
+
 class _Watch:
-    """PyTorch counts a tensor's writes, but not those through `.data` or NumPy. So its contents
-    are compared as well."""
+    """PyTorch counts a tensor's writes, but not those through `.data` or NumPy, and none in
+    inference mode. So unless the counts are trusted, the contents are compared as well."""
 
-    def __init__(self, tensor: Any, is_thorough: bool) -> None:
-        self._counts = not tensor.is_inference()
+    def __init__(self, tensor: Any, compares: bool) -> None:
+        self._has_count = not tensor.is_inference()
         self._stamp = self._stamp_of(tensor)
-        bits = tensor.detach().view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+        bits = tensor.detach()
         # This view also keeps the memory, so that no other tensor gets its address.
-        array = np.from_dlpack(bits.detach())
-        array = array.transpose(np.argsort(array.strides)[::-1])
-        if array.nbytes > _WHOLE_BYTES and array.flags.c_contiguous and self._counts:
-            # An odd step goes through the columns of a matrix as well as its rows.
-            array = array if is_thorough else array.reshape(-1)[:: array.size // _SAMPLES | 1]
-        self._array, self._contents = array, array.tobytes()
-        self._is_dense = array.flags.c_contiguous
-
-    def _stamp_of(self, tensor: Any) -> tuple[int, int]:
-        return tensor.data_ptr(), self._counts and tensor._version
+        array = np.from_dlpack(bits.view(torch.int16) if bits.dtype == torch.bfloat16 else bits)
+        self._rest, self._words = array.transpose(np.argsort(array.strides)[::-1]), None
+        if array.nbytes >= _LEAST_SUMMED and self._rest.flags.c_contiguous:
+            memory = self._rest.reshape(-1).view(U8)
+            words, self._rest = np.split(memory, [len(memory) - len(memory) % (4 * WORDS)])
+            self._words = words.view(U32).reshape(-1, WORDS)
+        self._contents = self._summary() if compares or not self._has_count else None
 
     def holds_for(self, tensor: Any) -> bool:
-        return self._stamp_of(tensor) == self._stamp and self._contents.startswith(
-            self._array if self._is_dense else self._array.tobytes()  # type: ignore[arg-type]
-        )
+        is_same = self._stamp_of(tensor) == self._stamp
+        return is_same and (self._contents is None or self._summary() == self._contents)
+
+    def _stamp_of(self, tensor: Any) -> tuple[int, int]:
+        return tensor.data_ptr(), self._has_count and tensor._version
+
+    def _summary(self) -> bytes:
+        if self._words is None:
+            return self._rest.tobytes()
+        (sums,) = _checksum(torch.get_num_threads())([self._words])
+        return sums.tobytes() + self._rest.tobytes()
 
 
 @dataclass
@@ -61,10 +81,8 @@ class _Instance:
 class Weights:
     """Dynamo uses one graph for all modules of a kind, so each gets a model of its own."""
 
-    def __init__(
-        self, positions: Sequence[int], arguments: Sequence[Any], is_thorough: bool
-    ) -> None:
-        self._positions, self._is_thorough = positions, is_thorough
+    def __init__(self, positions: Sequence[int], arguments: Sequence[Any], compares: bool) -> None:
+        self._positions, self._compares = positions, compares
         self._parameters = [at for at in positions if isinstance(arguments[at], torch.nn.Parameter)]
         self._instances: dict[tuple[int, ...], _Instance] = {}
 
@@ -84,7 +102,7 @@ class Weights:
 
     def _packed(self, arguments: Sequence[Any], build: Build, strikes: Counter[int]) -> _Instance:
         constants = {at: arguments[at] for at in self._positions if strikes[at] < 2}
-        watches = {at: _Watch(x, self._is_thorough) for at, x in constants.items()}
+        watches = {at: _Watch(x, self._compares) for at, x in constants.items()}
         return _Instance(build(constants), watches, strikes)
 
 
