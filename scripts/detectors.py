@@ -56,7 +56,7 @@ def make_rt_detr(path, x):
 def make_mask_rcnn(path, x):
     from torchvision.models import detection
 
-    model = detection.maskrcnn_resnet50_fpn(weights_backbone=None, box_score_thresh=0.0)
+    model = detection.maskrcnn_resnet50_fpn(weights_backbone=None)
     export(calibrated(model, [x]), path, [x], dynamic_axes={"x": {1: "height", 2: "width"}})
 
 
@@ -80,8 +80,8 @@ def make_centernet_head(path, x):
             peaks = heat * (nn.functional.max_pool2d(heat, 3, 1, 1) == heat)
             scores, found = peaks.flatten(1).topk(100)
             pixels = heat.shape[2] * heat.shape[3]
-            boxes = torch.cat(others, 1).flatten(2)
-            return scores, found, boxes.gather(2, (found % pixels)[:, None].expand(-1, 4, -1))
+            boxes = torch.cat(others, 1).flatten(2).transpose(1, 2)
+            return scores, found, boxes.gather(1, (found % pixels)[..., None].expand(-1, -1, 4))
 
     export(Head(), path, x)
 
@@ -93,21 +93,34 @@ MODELS = {
 }
 
 
-def session_of(model, threads):
-    peers.forbid_telemetry()
-    import onnxruntime
+def in_their_order(ours, theirs):
+    """Detections whose scores differ by a rounding error may come in either order."""
+    distances = sum(
+        abs(a[:, None] - b).reshape(len(a), len(a), -1).max(-1) / abs(b).max()
+        for a, b in zip(ours, theirs, strict=True)
+        if a.ndim <= 2
+    )
+    order = distances.argmin(0)
+    return [x[order] for x in ours] if len(set(order)) == len(order) else ours
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    return onnxruntime.InferenceSession(model, options)
 
-
-def race(name, data, inputs, arguments):
-    """Prints a line, and gives the lead, or 0 if a result is wrong."""
+def race(name, data, inputs, arguments, *, in_any_order=False):
+    """Against the format's own runtime. Prints a line, and gives the lead, or 0 if it is wrong."""
     threads = arguments.threads
-    model, session = lw.load(data, threads=threads, fallback=False), session_of(data, threads)
-    calls = {"ours": partial(model.run, inputs), "theirs": partial(session.run, None, inputs)}
-    pairs = zip(calls["ours"]().values(), calls["theirs"](), strict=True)
+    model = lw.load(data, threads=threads, fallback=False)
+    session, expected = peers.start(peers.USUAL_PEERS[model.format][0], data, inputs, threads)
+    if not isinstance(inputs, dict):
+        inputs = {info.name: x for info, x in zip(model.inputs, inputs, strict=True)}
+    calls = {"ours": partial(model.run, inputs), "theirs": session.run}
+    results = [list(model.run(inputs).values()), expected]
+    if [x.shape for x in results[0]] != [x.shape for x in expected]:
+        print(f"{name}: the results have other shapes")
+        return 0
+    if in_any_order:
+        results = [[np.squeeze(x) for x in side] for side in results]
+        results[0] = in_their_order(*results)
+    as_reals = ([x.view(x.real.dtype) for x in side] for side in results)
+    pairs = zip(*as_reals, strict=True)
     objection = next(filter(None, (agreement.float_rule(*pair) for pair in pairs)), None)
     timings = time_in_turns(
         calls, warmup=1, repeats=arguments.repeats, seconds=0.3, threads=threads
@@ -144,7 +157,7 @@ def main():
 
                 torch.manual_seed(0)
                 make(path, torch.from_numpy(x))
-            leads.append(race(name, path, {"x": x}, arguments))
+            leads.append(race(name, path, {"x": x}, arguments, in_any_order=True))
     return 0 if min(leads) >= GOAL else "That misses the goal."
 
 

@@ -1,4 +1,5 @@
-"""Races the operators of detectors, recommenders and audio front ends against ONNX Runtime.
+"""Races the operators of detectors, recommenders and audio front ends against ONNX Runtime,
+and .tflite's against LiteRT.
 
     python -m scripts.operator_timings [PART OF A NAME] [--threads N] [--steps]
 
@@ -13,12 +14,24 @@ import numpy as np
 from scripts.detectors import options, race
 from tests.formats.onnx.models import Fed, floats, from_text, integers, one_node
 from tests.formats.onnx.test_embedding_bags import CONSTANTS, SCRIPTED
+from tests.formats.tflite.models import OneOperator, const, given, ints, state
+from tests.support import rng
 
 F, I64 = np.float32, np.int64
 
 
 def grid_sample(images, points):
     return one_node("GridSample", floats(*images), Fed(floats(images[0], *points, 2)))
+
+
+def warp(images, side, reach):
+    """A window of points in each image, which moves by up to `reach` of its sides."""
+    (batch, *_), steps = (
+        images,
+        [np.linspace(-1, 1, n) * n / size for n, size in zip(side, images[2:], strict=True)],
+    )
+    window = np.stack(np.meshgrid(*steps[::-1]), -1)
+    return one_node("GridSample", floats(*images), Fed(F(window + reach * floats(batch, 1, 1, 2))))
 
 
 def top_k(shape, k):
@@ -74,10 +87,43 @@ def dft(shape, axis, **how):
     return one_node("DFT", floats(*shape), None, I64(axis), **how)
 
 
+def tflite(kind, operands, outputs, **how):
+    model = OneOperator(kind, operands, outputs, how)
+    return model.to_bytes(), model.feeds
+
+
+def layer_norm_lstm(steps, features, units, size):
+    def gates(*shape):
+        return [const(floats(*shape) / F(shape[-1]) ** 0.5) for _ in range(4)]
+
+    weights = [*gates(units, features), *gates(units, size), None, None, None, *gates(units)]
+    weights += [gates(size, units)[0], None, state((1, size)), state((1, units)), *gates(units)]
+    operands, how = [given(floats(1, steps, features)), *weights], {"fused_activation_function": 4}
+    return tflite("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, ["float32"], **how)
+
+
+def soft_suppression(count, most):
+    limits = [const(F(limit)) for limit in (1.0, 0.05, 0.25)]
+    operands = [
+        given(boxes(count, 1)),
+        given(F(rng.permutation(count) / count)),
+        ints(most),
+        *limits,
+    ]
+    return tflite("NON_MAX_SUPPRESSION_V5", operands, ["int32", "float32", "int32"])
+
+
+def sparse_embeddings(rows, width, bags, each):
+    ids, places = integers("i4", bags * each, low=0, high=rows - 1), np.ndindex(bags, each)
+    operands = [given(ids), given(np.int32(list(places))), ints([bags, each])]
+    operands += [given(floats(bags * each)), const(floats(rows, width))]
+    return tflite("EMBEDDING_LOOKUP_SPARSE", operands, ["float32"], combiner=0)
+
+
 CASES = {
     "GridSample, RT-DETR": lambda: grid_sample((8, 32, 80, 80), (300, 4)),
-    "GridSample, RAFT": lambda: grid_sample((2852, 1, 46, 62), (9, 9)),
-    "GridSample, RIFE": lambda: grid_sample((1, 3, 448, 256), (448, 256)),
+    "GridSample, RAFT": lambda: warp((2852, 1, 46, 62), (9, 9), 1),
+    "GridSample, RIFE": lambda: warp((1, 3, 448, 256), (448, 256), 0.1),
     "TopK, CenterNet": lambda: top_k((1, 1310720), 100),
     "TopK, RT-DETR": lambda: top_k((1, 8400), 300),
     "TopK, Mask R-CNN": lambda: top_k((1, 163200), 1000),
@@ -105,6 +151,16 @@ CASES = {
     "DFT, LaMa": lambda: dft((1, 192, 64, 64, 2), 2),
     "DFT, FNet": lambda: dft((1, 512, 768, 1), 2),
     "DFT, one frame of a denoiser": lambda: dft((1, 512, 1), 1, onesided=1),
+    "tflite RFFT2D, YAMNet": lambda: tflite(
+        "RFFT2D", [given(floats(96, 1, 400)), ints([1, 512])], ["complex64"]
+    ),
+    "tflite TOPK_V2, EfficientDet": lambda: tflite(
+        "TOPK_V2", [given(floats(1, 49104)), ints(1000)], ["float32", "int32"]
+    ),
+    "tflite soft NMS, EfficientDet": lambda: soft_suppression(5000, 100),
+    "tflite embedding bags": lambda: sparse_embeddings(200_000, 64, 256, 40),
+    "tflite layer-norm LSTM, RNN-T": lambda: layer_norm_lstm(20, 640, 2048, 640),
+    "tflite layer-norm LSTM, keywords": lambda: layer_norm_lstm(49, 40, 256, 128),
 }
 
 

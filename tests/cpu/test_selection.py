@@ -49,6 +49,13 @@ def test_top_k_of_other_types_along_an_inner_axis(dtype):
     check(lambda b, x: top_k(b, x, constant(9), 1, largest=dtype != "i4"), x)
 
 
+@pytest.mark.parametrize(("largest", "expected"), [(True, [1, 0, 0, 0]), (False, [0, 1, 0, 0])])
+def test_the_best_alone_is_ranked_as_among_several(largest, expected):
+    x = F([[1, np.nan, np.nan], [np.nan, np.inf, np.inf], [np.nan] * 3, [-0.0, 0, -0.0]])
+    _, indices = check(lambda b, x: top_k(b, x, constant(1), 1, largest), x)
+    assert indices.ravel().tolist() == expected
+
+
 def test_top_k_takes_its_k_from_data():
     text = "g (float[2, N] x, int64[1] k) => (float[2, K] y, int64[2, K] i) { y, i = TopK(x, k) }"
     sizes = [(300, 5), (7, 7), (9, 0), (90, 1)]

@@ -11,6 +11,7 @@ from lanewise.graph.tensor import I32, I64, U32
 from lanewise.ops.casts import cast
 from lanewise.ops.indexing import GatherElements
 from lanewise.ops.long_tail import measure
+from lanewise.ops.reduction import ArgExtreme
 from lanewise.ops.rounding import right_shift
 from lanewise.ops.shapes import reshape, resolve_axis
 
@@ -54,6 +55,10 @@ def top_k(
     b.check.same_type(k, kinds="iu")
     length = x.shape[axis]
     count = measure(b, _checked, 1, k, given=(length,))[0] if k.value is None else k.value.item()
+    if count == 1 and x.dtype.kind in "fiu":
+        find = ArgExtreme("max" if largest else "min", axis, dtype=index_type, nan_wins=largest)
+        best = b.apply(find, x)
+        return b.apply(GatherElements(axis), x, best), best
     op = TopK(count, axis, largest, index_type)
     if x.dtype == I64 and typical(length) <= max(8 * typical(count), _LONG_ROW):
         return _by_halves(b, op, x)

@@ -4,7 +4,7 @@ each point blends whole vectors of channels, so that nothing is gathered lane by
 import itertools
 import operator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from lanewise.cpu.lowering import CPU, Plan
@@ -13,8 +13,9 @@ from lanewise.graph import View
 from lanewise.graph.backend import Tensors, on_floats
 from lanewise.graph.dims import bounds, ceil_div, product, typical
 from lanewise.graph.tensor import F32, F64, I32, I64
-from lanewise.lang import Array, Lanes, Size, Vec, Work, as_scalar, convert, kernel, target
-from lanewise.lang.control import loop
+from lanewise.lang import Array, Lanes, Size, Var, Vec, Work, as_scalar, convert, kernel, target
+from lanewise.lang.control import either, loop
+from lanewise.lang.gathers import load_cells
 from lanewise.lang.index import as_index, least
 from lanewise.lang.vec import clamp, floor, fma, round_even, select, splat
 from lanewise.ops.sampling import GridSample
@@ -45,15 +46,9 @@ def grid_sample(
     for image, block in work.over(images, ceil_div(count, lanes)):
         first = block * lanes
         own = Lanes(first, lanes if count % lanes == 0 else least(count - first, lanes), lanes)
-        along = [
-            _taps(
-                op,
-                points[image, own, axes - axis],
-                x.shape[axis],
-                x.strides[axis] * x.dtype.itemsize,
-            )
-            for axis in range(1, axes + 1)
-        ]
+        strides = (stride * x.dtype.itemsize for stride in x.strides[1:-1])
+        coordinates = _coordinates(points.at(image), own, range(axes))[::-1]
+        along = map(partial(_taps, op), coordinates, x.shape[1:-1], strides)
         for number, parts in enumerate(itertools.product(*along)):
             offset, weight, inside = zip(*parts, strict=True)
             offsets[number, Lanes.whole()] = reduce(operator.add, offset)
@@ -74,6 +69,20 @@ def grid_sample(
                         value = (value.bits_as(I32) & masks[tap, point]).bits_as(F32)
                     total = fma(value, weights[tap, point], total)
                 y[image, first + point, channels] = total
+
+
+def _coordinates(points: Array, own: Lanes, axes: range) -> list[Vec]:
+    """A vector for each axis. Those of a whole vector of points are shuffled, and not gathered."""
+    vectors = [Var(splat(0)) for _ in axes]
+    with either(own.count < own.width) as otherwise:
+        for axis in axes:
+            vectors[axis].value = points[own, axis]
+        otherwise()
+        block = points.at(slice(own.start, own.start + own.width))
+        for axis in axes:
+            cells = [(point, axis) for point in range(own.width)]
+            vectors[axis].value = load_cells(block, cells, own.width)
+    return [vector.value for vector in vectors]
 
 
 def _taps(op: GridSample, coordinate: Vec, size: Size, stride: Size) -> list[_Tap]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+import lanewise as lw
 from tests.formats.tflite.models import (
     ORDINARY,
     OneOperator,
@@ -44,6 +45,45 @@ def test_embedding_lookup_sparse(draw, combiner):
     ids, indices = given_ints([1, 3, 0]), given_ints([[0, 0], [2, 0], [2, 1]])
     inputs = [ids, indices, given_ints([3, 2]), draw.operand((3,), low=1), draw.operand((4, 3, 2))]
     check("EMBEDDING_LOOKUP_SPARSE", inputs, ["float32"], combiner=combiner)
+
+
+@pytest.mark.parametrize(
+    ("kind", "operands", "message"),
+    [
+        ("UNSORTED_SEGMENT_SUM", [given_ints([0, 3]), ints(3)], "out of range"),
+        ("SEGMENT_SUM", [given_ints([0, 2])], "rise by at most 1"),
+        ("SEGMENT_SUM", [given_ints([-1, 0])], "start at 0"),
+    ],
+)
+def test_a_segment_that_is_not_there_is_an_error(draw, kind, operands, message):
+    model = OneOperator(kind, [draw.operand((2, 3)), *operands], ["float32"])
+    with pytest.raises(lw.ArgumentError, match=message):
+        ours(model.to_bytes(), model.feeds)
+
+
+@pytest.mark.parametrize(("row", "bag"), [(4, 0), (-1, 0), (0, 3), (0, -1)])
+def test_a_sparse_embedding_out_of_range_is_an_error(draw, row, bag):
+    inputs = [
+        given_ints([row]),
+        given_ints([[bag, 0]]),
+        ints([3, 2]),
+        *map(draw.operand, [(1,), (4, 3)]),
+    ]
+    model = OneOperator("EMBEDDING_LOOKUP_SPARSE", inputs, ["float32"])
+    with pytest.raises(lw.ArgumentError, match="out of range"):
+        ours(model.to_bytes(), model.feeds)
+
+
+@pytest.mark.parametrize(
+    ("count", "most", "overlap"), [(0, 3, 0.5), (9, 0, 0.5), (9, 12, 0.5), (9, 4, 0)]
+)
+def test_suppression_of_few_boxes_with_nan_and_an_overlap_at_the_limit(count, most, overlap):
+    boxes = np.float32([[0, 0, 2, 2], [2, 2, 0, 1], [5, 5, 6, 6]] * 3)[:count]
+    scores = np.float32([9, 8, np.nan, 6, 5, 4, 3, 2, -np.inf])[:count]
+    limits = [given(np.float32(limit)) for limit in (overlap, 0)]
+    check(
+        "NON_MAX_SUPPRESSION_V4", [given(boxes), given(scores), ints(most), *limits], ["int32"] * 2
+    )
 
 
 def test_hashtable_lookup(draw):
