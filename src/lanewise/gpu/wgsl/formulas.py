@@ -230,7 +230,8 @@ class _Quick:
             text = x.on_bits(*(operand.bits for operand in operands))
             if x.opcode in ("sitofp", "uitofp"):
                 return _Value(f"bitcast<f32>({text})", 2.0**32)
-            most = _MOST.get(x.opcode, lambda *_: _ALL_ONES)(*(y.most for y in operands))
+            rule = _MOST.get(x.opcode)
+            most = rule(*(y.most for y in operands)) if rule else _ALL_ONES
             value = _Value(text, most=min(most, _ALL_ONES))
             return self._float(value, _FACTOR) if x.types[-1] == "float" else value
         template, bound = _QUICK[x.opcode]
