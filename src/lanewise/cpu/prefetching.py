@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from lanewise.graph.tensor import U8
 from lanewise.lang import Array, IndexVar, Size
-from lanewise.lang.control import loop
 from lanewise.lang.targets import CACHE_LINE
 
 #: How many bytes ahead of its use a line is asked for. On Zen 5, half of this reads 12% slower.
@@ -19,12 +18,6 @@ def fetch_stream(here: Array, size: int) -> None:
     """Past a matrix's end lies the one that is used next."""
     for ahead in range(0, size, CACHE_LINE):
         _prefetch(here.address + _DISTANCE + ahead)
-
-
-def start_stream(first: Array) -> None:
-    """Asks for what comes before the first line that `fetch_stream` will."""
-    for ahead in loop(0, _DISTANCE, CACHE_LINE):
-        _prefetch(first.address + ahead)
 
 
 def fetch_from(first: Array) -> Fetch:

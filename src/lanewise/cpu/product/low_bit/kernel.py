@@ -9,7 +9,7 @@ from lanewise.cpu.blocks import blocks_of
 from lanewise.cpu.costs import IN_FLIGHT
 from lanewise.cpu.indexing.kernel import Outside, checked
 from lanewise.cpu.output import Output
-from lanewise.cpu.prefetching import Fetch, fetch_from, fetch_stream, start_stream
+from lanewise.cpu.prefetching import Fetch, fetch_from, fetch_stream
 from lanewise.cpu.product.direct.kernel import store_tile
 from lanewise.cpu.product.low_bit.integer_tile import integer_tile
 from lanewise.cpu.product.low_bit.panels import FloatPanels, Panels
@@ -49,7 +49,6 @@ def low_bit_few_rows(work: Work, x: Inputs, weights: Weights, y: Output[Array], 
     *outer, rows, columns = y.shape
     for number, panels in work.runs(ceil_div(columns, weights.width)):
         at = unravel(number, tuple(outer))
-        start_stream(weights.origin.at(panels.start))
         for panel, _, block in blocks_of(columns, weights.width, panels):
             for span in spans(0, rows, _STREAMED_ROWS):
                 inputs = [x.at(*at, line) for line in span]
