@@ -32,12 +32,11 @@ class WriteCache(Scatter):
 
     def infer(self, check: Checks, cache: Tensor, new: Tensor, starts: Tensor) -> Tensor:
         _check_starts(check, starts, cache, new)
-        batch, heads, capacity, depth = cache.shape
-        fitting = (batch, heads, new.shape[2], depth)
-        check.same_shape(new.shape, fitting, "the new rows and their part of the cache")
+        fitting = (*cache.shape[:2], new.shape[2], cache.shape[3])
+        batch, heads, _, depth = check.same_shape(new.shape, fitting, "new rows and the cache's")
         if {cache.dtype.kind, new.dtype.kind} != {"f"}:
             check.same_type(cache, new)
-        return Tensor((batch, heads, capacity + self.room, depth), cache.dtype)
+        return Tensor((batch, heads, cache.shape[2] + self.room, depth), cache.dtype)
 
     def reference(self, cache: NDArray, new: NDArray, starts: NDArray) -> NDArray:
         result = np.pad(cache, [(0, 0), (0, 0), (0, int(self.room)), (0, 0)])
@@ -87,7 +86,11 @@ class CachedAttention(Op):
         check.that(self.window >= 0, f"the window can't be {self.window}")
         check.that(self.causal or not self.window, "only causal attention has a window")
         check.same_shape(keys.shape[:3], values.shape[:3], "the shapes of the two caches")
-        dtype = check.same_type(keys, values)
+        dtype = (
+            keys.dtype
+            if keys.dtype.kind == values.dtype.kind == "f"
+            else check.same_type(keys, values)
+        )
         check.that(dtype.kind == "f" or dtype in (I8, U8), f"a cache can't hold {dtype}")
         depth, width = (x.shape[3] * (2 if dtype == U8 else 1) for x in (keys, values))
         check.equal(q.shape[3], depth, "the depths of the queries and the keys")
@@ -128,7 +131,8 @@ class CachedAttention(Op):
         capacity = keys.shape[2] if bias is None else min(keys.shape[2], bias.shape[3])
         for at, start in enumerate(starts.tolist()):
             end = start + queries if ends is None else int(ends[at])
-            _require_within(start, end, capacity)
+            _require_within(0, end, capacity)
+            start = min(max(start, -queries), end + self.window)
             k = _numbers(keys[at, :, :end]).repeat(heads // keys.shape[1], 0)
             added = np.zeros((heads, queries, end))
             if bias is not None:

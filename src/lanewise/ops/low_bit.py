@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor, View
+from lanewise.graph import Builder, Checks, Dim, NDArray, Op, Tensor
 from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import F32
-from lanewise.ops.casts import Dequantize, Widened
+from lanewise.ops.casts import Dequantize
 from lanewise.ops.encodings import Encoding, Packed, encoded
 from lanewise.ops.indexing import Gather, Indexing
-from lanewise.ops.movement import Reshape, Transpose
+from lanewise.ops.shapes import unmoved
 
 #: Kernels take blocks of weights that are a multiple of this.
 SMALLEST_BLOCK = 16
@@ -96,23 +96,16 @@ class LowBitRows(Indexing):
 def quantised_weights(b: Builder, weights: Tensor) -> tuple[Packed, list[NDArray]] | None:
     """The encoding and parts of a (depth, columns) matrix, if it is dequantised from constants
     with parameters for each column or each block of one."""
-    moves, node = [], b.producer(weights)
-    while node and isinstance(node.op, Reshape | Transpose | Widened):
-        moves += [] if isinstance(node.op, Widened) else [node.op]
-        node = b.producer(node.inputs[0])
-    if not (node and isinstance(node.op, Dequantize) and weights.rank == 2 and weights.size != 0):
+    source, view = unmoved(b, weights)
+    node = b.producer(source)
+    if not (view and node and isinstance(node.op, Dequantize)):
         return None
     operands = [x.data for x in node.inputs if x.data is not None]
-    if len(operands) < 3 or operands[0].itemsize > 1:
-        return None
-    view: View | None = View.fresh(node.output.shape, F32)
-    for move in reversed(moves):
-        view = view and move.alias(view)
-    if view is None:
+    if weights.rank != 2 or weights.size == 0 or len(operands) < 3 or operands[0].itemsize > 1:
         return None
 
     # The dequantised tensor's first axes make one side of the matrix, and its others the other.
-    shape, (depth, columns) = fixed(node.output.shape), fixed(weights.shape)
+    shape, (depth, columns) = fixed(source.shape), fixed(weights.shape)
     sizes = [math.prod(shape[:axis]) for axis in range(len(shape))]
     if (first := depth if view.is_dense else columns) not in sizes:
         return None

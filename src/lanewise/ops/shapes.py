@@ -8,11 +8,11 @@ import numpy as np
 
 from lanewise.base import limits
 from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Dim, DType, Shape, Tensor, constant
+from lanewise.graph import Builder, Dim, DType, Shape, Tensor, View, constant
 from lanewise.graph.checks import depends_on_data
 from lanewise.graph.dims import LARGEST_SIZE, bounds, ceil_div, product, smaller, typical
 from lanewise.graph.tensor import I64
-from lanewise.ops.casts import Cast
+from lanewise.ops.casts import Cast, Widened
 from lanewise.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
 
 #: How far back a list is followed to find the parts of it that are known.
@@ -79,6 +79,18 @@ def move_axis(b: Builder, x: Tensor, source: int, destination: int) -> Tensor:
     order = list(range(x.rank))
     order.insert(resolve_axis(destination, x.rank), order.pop(resolve_axis(source, x.rank)))
     return transpose(b, x, order)
+
+
+def unmoved(b: Builder, x: Tensor) -> tuple[Tensor, View | None]:
+    """What `x` is made of by reshapes, transposes and widening alone, and `x` as a view of that."""
+    moves = []
+    while (node := b.producer(x)) and isinstance(node.op, Reshape | Transpose | Widened):
+        moves += [] if isinstance(node.op, Widened) else [node.op]
+        x = node.inputs[0]
+    view: View | None = View.fresh(x.shape, x.dtype)
+    for move in reversed(moves):
+        view = view and move.alias(view)
+    return x, view
 
 
 def broadcast_to(b: Builder, x: Tensor, shape: Shape) -> Tensor:

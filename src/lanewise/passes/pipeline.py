@@ -25,6 +25,7 @@ from lanewise.passes.means import average_integers, find_global_means
 from lanewise.passes.padding import absorb_padding
 from lanewise.passes.patterns.activations import find_gelu, find_hard_swish, find_mish
 from lanewise.passes.patterns.attention import find_attention
+from lanewise.passes.patterns.grouped_heads import find_grouped_heads
 from lanewise.passes.patterns.norms import find_norms
 from lanewise.passes.patterns.quantized_softmax import find_quantized_softmax
 from lanewise.passes.pruning import prune_channels
@@ -38,6 +39,7 @@ _PATTERNS = (
     find_norms,
     find_gelu,
     find_attention,
+    find_grouped_heads,
     find_quantized_softmax,
     find_hard_swish,
     find_mish,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import lanewise as lw
 from lanewise.bench import peers
@@ -141,3 +142,35 @@ def test_a_part_of_each_head_is_turned(shape, width):
     operands = floats(*shape), Fed(np.int64([2])), floats(6, width), floats(6, width)
     attributes = {"num_heads": 2, "rotary_embedding_dim": 8, "interleaved": len(shape) == 4}
     check_with_peer(*one_node("com.microsoft.RotaryEmbedding", *operands, **attributes))
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize(
+    ("counts", "attributes"),
+    [
+        ([75, 30], {"is_causal": 1}),
+        ([80, 0], {}),
+        ([75, 30], {"is_causal": 1, "left_window_size": 9}),
+        (None, {"left_window_size": 2, "right_window_size": 5}),
+    ],
+)
+def test_lengths_and_windows_of_the_standard_operator_need_no_mask(queries, counts, attributes):
+    q, k, v = floats(2, 4, queries, 4), floats(2, 2, 80, 4), floats(2, 2, 80, 3)
+    operands = q, Fed(k), Fed(v), None, None, None, counts and Fed(np.int64(counts))
+    data, feed = one_node("Attention", *operands, version=25, **attributes)
+    model, (expected,) = lw.load(data), ReferenceEvaluator(data).run(None, feed)
+    assert_close(model.run(feed)["y"], expected)
+    assert not [x for x in model.steps() if x.output_shape[-1:] == (80,)]
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_heads_that_an_exporter_repeats_are_not_copied(queries):
+    text = """g (float[2,6,n,4] q, float[2,2,1,5,4] k, float[2,2,1,5,4] v, float[2,6,n,5] bias)
+        => (float[2,6,n,4] y) {
+        ke = Expand(k, wide) kr = Reshape(ke, flat) ve = Expand(v, wide) vr = Reshape(ve, flat)
+        kt = Transpose<perm=[0, 1, 3, 2]>(kr) s = MatMul(q, kt) t = Add(s, bias)
+        w = Softmax(t) y = MatMul(w, vr) }"""
+    data = from_text(text, wide=np.int64([2, 2, 3, 5, 4]), flat=np.int64([2, 6, 5, 4]))
+    feed = {"q": floats(2, 6, queries, 4), "k": floats(2, 2, 1, 5, 4), "v": floats(2, 2, 1, 5, 4)}
+    model = check_with_peer(data, feed | {"bias": floats(2, 6, queries, 5)})
+    assert {step.name for step in model.steps()} == {"attention"}

@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from lanewise.cpu.output import Memory, Output
-from lanewise.graph.tensor import BOOL, F32, I32, U8
+from lanewise.graph.tensor import BOOL, F32, I32, I64, U8
 from lanewise.lang import Array, Lanes, Size, Vec, convert
 from lanewise.lang.dots import FLOAT32, Dot
 from lanewise.lang.index import as_condition, as_index, least, most
 from lanewise.lang.launch import fail_if
 from lanewise.lang.math import tanh
 from lanewise.lang.shuffles import interleave, join
-from lanewise.lang.vec import select
+from lanewise.lang.vec import clamp, select
 from lanewise.ops.attention import Zeros
+
+#: A start lies beyond any key long before this, and no sum with it overflows.
+_FAR = 1 << 60
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,9 @@ class Heads(Generic[Memory]):
         """Some queries of one head, with just the keys that are filled."""
         k, v, start = self.k.at(*head), self.v.at(*head), 0
         if self.starts:
-            start, capacity = as_index(self.starts[*head]), k.shape[0]
+            start = as_index(clamp(convert(self.starts[*head], I64), -_FAR, _FAR))
             end = as_index(self.ends[*head]) if self.ends else start + self.q.shape[-2]
-            fail_if(as_condition(least(start, end) < 0) | (most(start, end) > capacity))
+            fail_if(as_condition(end < 0) | (end > k.shape[0]))
             k, v = k.at(slice(end)), v.at(slice(end))
         return replace(
             self,
@@ -88,7 +91,7 @@ class Heads(Generic[Memory]):
     def seen(self: Heads[Array]) -> tuple[Size, Size]:
         """For a part, the start and stop of the keys that any of its queries sees."""
         queries, keys = self.q.shape[0], self.k.shape[0]
-        stop = keys if self.past is None else least(keys, queries + self.past)
+        stop = keys if self.past is None else most(least(keys, queries + self.past), 0)
         return least(most(self.past + 1 - self.window, 0), stop) if self.window else 0, stop
 
     def mean(self, weighted: Vec, share: Vec) -> Vec:

@@ -147,7 +147,7 @@ def _run_blocks(plan: Plan, heads: Heads[View], scale: View) -> None:
     lanes = plan.target.lanes
     block = vectors * lanes
     widened: tuple[View, ...] = ()
-    if heads.k.dtype != F32:
+    if {heads.k.dtype, heads.v.dtype} != {F32}:
         widened = tuple(View.fresh((KEY_BLOCK, n), F32, per_thread=True) for n in (depth, width))
     elif heads.dot != FLOAT32:
         heads = _with_rounded(plan, heads)

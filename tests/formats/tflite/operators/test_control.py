@@ -92,6 +92,25 @@ def test_a_branch_assigns_a_variable(draw):
     hold_to_litert(model, *([np.array(flag), draw.floats(2)] for flag in (True, False)), runs=3)
 
 
+def test_a_slice_of_a_variable_is_updated_in_place(draw):
+    model, cache = Assembler(), ((64, 2), "float32")
+
+    def main(add, row, at):
+        add("CALL_ONCE", [], init_subgraph_index=1)
+        after = add(
+            "DYNAMIC_UPDATE_SLICE", [add("READ_VARIABLE", [variable(add)], cache), row, at], cache
+        )
+        add("ASSIGN_VARIABLE", [variable(add), after])
+        return [add("SUM", [after, np.int32([0])], ((2,), "float32"))]
+
+    first = draw.floats(64, 2)
+    subgraph(model, [((1, 2), "float32"), ((2,), "int32")], main)
+    subgraph(model, [], lambda add: add("ASSIGN_VARIABLE", [variable(add), first]))
+    hold_to_litert(model, [draw.floats(1, 2), np.int32([5, 0])], runs=2)
+    steps = lw.load(model.to_bytes()).steps()
+    assert [step.kernel for step in steps if step.output_shape == (64, 2)] == ["scatter"]
+
+
 def test_a_loop_assigns_a_variable_and_reset_undoes_it():
     model = Assembler()
 

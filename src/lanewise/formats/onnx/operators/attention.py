@@ -9,13 +9,14 @@ from lanewise.formats.onnx.operators.matmul import flipped
 from lanewise.formats.onnx.signatures import choice, translates, wants
 from lanewise.formats.onnx.structure import Call
 from lanewise.graph import Builder, Dim, DType, Operand, Tensor, constant
-from lanewise.graph.dims import larger
+from lanewise.graph.dims import is_fixed, larger
 from lanewise.graph.tensor import BOOL, I64
 from lanewise.ops.activations import tanh
 from lanewise.ops.arithmetic import (
     Where,
     add,
     bitwise_and,
+    clip,
     divide,
     equal,
     greater_equal,
@@ -28,10 +29,20 @@ from lanewise.ops.attention import Attention, Zeros
 from lanewise.ops.casts import cast
 from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather
+from lanewise.ops.key_value_cache import CachedAttention
 from lanewise.ops.matmul import MatMul
 from lanewise.ops.movement import Pad
 from lanewise.ops.reduction import Reduce
-from lanewise.ops.shapes import concat, expand_dims, reshape, slice_axis, split, stack, transpose
+from lanewise.ops.shapes import (
+    broadcast_to,
+    concat,
+    expand_dims,
+    reshape,
+    slice_axis,
+    split,
+    stack,
+    transpose,
+)
 from lanewise.ops.softmax import softmax
 
 
@@ -158,10 +169,34 @@ def _attention(
     causal = is_causal and key_counts is None
     scale = usual_scale(q) if scale is None else scale
     op = Attention(scale, causal, past if causal else 0, max(softcap, 0), zeros=Zeros.IF_HIDDEN)
-    y = attend(b, op, q, k, cast(b, v, q.dtype), *masks)
+    reach = 0 if is_causal else right_window_size
+    has_limits = key_counts is not None or left_window_size >= 0 or right_window_size >= 0
+    is_plain = mask is None and q.size != 0 and is_fixed((q.shape[1], k.shape[1]))
+    if has_limits and is_plain and (reach >= 0 or left_window_size < 0):
+        window = left_window_size + 1 + reach if left_window_size >= 0 else 0
+        limited = CachedAttention(scale, window, op.cap, causal=reach >= 0, has_ends=True)
+        y = _between(b, limited, q, k, cast(b, v, q.dtype), b.apply(add, offset, reach), key_counts)
+    else:
+        y = attend(b, op, q, k, cast(b, v, q.dtype), *masks)
     step = choice("qk_matmul_output_mode", qk_matmul_output_mode, {n: n for n in range(4)})
     scores = _scores_by_step(b, op, q, k, *masks)[step] if wants(call, 3) else None
     return [join_heads(b, y) if was_joined else y, k, v, scores]
+
+
+def _between(
+    b: Builder,
+    op: CachedAttention,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    start: Tensor,
+    end: Tensor | None,
+) -> Tensor:
+    """Where positions alone say which keys a query sees, no mask is built."""
+    batch, keys = q.shape[:1], constant(np.array(k.shape[2], object), I64)
+    end = b.apply(clip, cast(b, end, I64), 0, keys) if end else keys
+    limits = (broadcast_to(b, reshape(b, x, (x.size,)), batch) for x in (start, end))
+    return b.apply(op, q, k, v, *limits)
 
 
 def _whole_mask(b: Builder, mask: Tensor, keys: Dim, dtype: DType) -> Tensor:
