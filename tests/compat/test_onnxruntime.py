@@ -139,6 +139,24 @@ def test_a_vector_of_values_is_filled_and_then_reused(path):
     assert z.tolist() == [1, 2, 3, 4]
 
 
+def test_onnx_runtimes_own_options_are_read(path):
+    options = real.SessionOptions()
+    options.intra_op_num_threads = 3
+    assert ort.InferenceSession(path, options).model.threads == 3
+
+
+def test_a_limit_keeps_its_class_in_a_bound_run(path):
+    with lw.configure(limits={"tensor_bytes": 4096}):
+        session = ort.InferenceSession(path)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", floats(1000, 3))
+    binding.bind_cpu_input("n", FEEDS["n"])
+    binding.bind_output("y")
+    with pytest.raises(lw.OutOfMemoryError) as caught:
+        session.run_with_iobinding(binding)
+    assert isinstance(caught.value, RuntimeError)
+
+
 def test_load_takes_a_model_proto():
     assert lw.load(parsed(TEXT)).run(FEEDS)["z"].tolist() == [0, 1, 2, 3]
 

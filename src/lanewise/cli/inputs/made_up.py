@@ -37,7 +37,7 @@ def feeds_for_timing(model: lw.Model, files: Sequence[str], shapes: Sequence[str
         given.add_file(file)
     known = shapes_from(shapes, model) | {name: x.shape for name, x in given.arrays.items()}
     free = [x for x in model.inputs if x.name not in known]
-    tried = [{x.name: likely_shape(x) for x in free}]
+    tried: list[Shapes] = [{x.name: likely_shape(x) for x in free}]
     usual = _completed(given, tried[0], known)
     if not any(x.any_rank or _open_axes(x) for x in free) or _runs(usual):
         return usual

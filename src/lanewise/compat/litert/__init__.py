@@ -26,7 +26,8 @@ from lanewise.compat.litert.options import (
     Options,
     QualcommOptions,
 )  # fmt: skip
-from lanewise.compat.litert.subgraph import InterpreterError, Shared, Subgraph, open_file
+from lanewise.compat.litert.shared import InterpreterError, Shared, open_file
+from lanewise.compat.litert.subgraph import Subgraph
 from lanewise.compat.litert.tensor_buffer import TensorBuffer
 from lanewise.graph import NDArray
 

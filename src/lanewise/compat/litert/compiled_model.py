@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,7 +15,8 @@ from lanewise.api.settings import checked_settings
 from lanewise.base import settings
 from lanewise.base.errors import ArgumentError
 from lanewise.compat.litert.options import Environment, HardwareAccelerator, Options
-from lanewise.compat.litert.subgraph import InterpreterError, Shared, Subgraph, open_file
+from lanewise.compat.litert.shared import InterpreterError, Shared, open_file
+from lanewise.compat.litert.subgraph import Subgraph
 from lanewise.compat.litert.tensor_buffer import TensorBuffer
 from lanewise.formats.tflite import schema
 from lanewise.graph import DType
@@ -88,6 +90,11 @@ class CompiledModel:
     def __init__(self, shared: Shared, environment: Environment | None) -> None:
         self.environment = environment or Environment.create()
         self._signatures = _signatures_of(shared)
+        # A program may try one accelerator after another, so a refusal must come now. Of several
+        # signatures it may never call the one that is refused.
+        if len(self._signatures) == 1:
+            with suppress(InterpreterError):  # The file's sizes may be mere placeholders.
+                self._signatures[0].subgraph.allocate()
 
     @classmethod
     def from_file(

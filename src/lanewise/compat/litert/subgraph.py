@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import copy
 import operator
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lanewise.api.cached_source import source_of
 from lanewise.api.model import Model, with_states
-from lanewise.api.originals import read_file
 from lanewise.base import limits
-from lanewise.base.errors import ArgumentError, Error, ModelError, needing_memory
+from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.base.recent import Recent
-from lanewise.base.settings import Settings
+from lanewise.compat.litert.shared import InterpreterError, Shared
 from lanewise.formats.tflite import schema
-from lanewise.formats.tflite.file import File
 from lanewise.formats.tflite.reader import TfliteSource
 from lanewise.formats.tflite.tensors import value_of
-from lanewise.formats.tflite.validation import validate
 from lanewise.formats.tflite.variables import zeros_like
 from lanewise.graph import NDArray, OpenSizeError, Source, Tensor
 from lanewise.graph.dims import is_fixed
-from lanewise.graph.source import StateValues
 from lanewise.runtime.states import state_arrays
 
 #: Inner tensors that a program reads become outputs of later runs, up to this many. One that reads
@@ -35,22 +29,6 @@ from lanewise.runtime.states import state_arrays
 _MOST_WATCHED = 4
 #: That run needs the state from before the first, which is worth copying only while it is small.
 _MOST_STATE_BYTES = 1 << 18
-
-
-class InterpreterError(Error, RuntimeError):
-    """Raised where LiteRT raises a `RuntimeError`."""
-
-
-@dataclass
-class Shared:
-    """What the signatures of one interpreter have in common."""
-
-    file: File
-    settings: Settings
-    preserves_all: bool
-    states: StateValues = field(default_factory=dict)
-    #: The subgraphs that a CALL_ONCE has run.
-    initialised: set[int] = field(default_factory=set)
 
 
 class Subgraph:
@@ -329,18 +307,3 @@ def _opened(old: Sequence[Any], new: Sequence[int]) -> tuple[int | None, ...]:
     if len(old) != len(new):
         return tuple(new)
     return tuple(a if a == b else None for a, b in zip(old, new, strict=True))
-
-
-def open_file(path: str | os.PathLike[str] | None, content: bytes | None) -> File:
-    if bool(path) == bool(content):
-        raise ArgumentError("exactly one of `model_path` and `model_content` must be specified")
-    try:
-        file = File(
-            read_file(Path(os.fsdecode(path))) if path else bytes(memoryview(content or b""))
-        )
-        validate(file)
-    except ModelError as error:
-        raise ModelError(
-            f"Could not open {os.fspath(path) if path else 'the model'}: {error}"
-        ) from None
-    return file

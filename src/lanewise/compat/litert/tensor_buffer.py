@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.compat.litert.subgraph import InterpreterError
+from lanewise.compat.litert.shared import InterpreterError
 from lanewise.graph import DType, NDArray
 from lanewise.graph.tensor import U8
 

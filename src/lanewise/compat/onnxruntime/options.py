@@ -1,7 +1,7 @@
 """Options of sessions and runs. Those that only tune ONNX Runtime itself change nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
@@ -31,7 +31,7 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Options:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -48,7 +48,7 @@ class _Options:
         return self._entries[key]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
     #: 0 stands for lanewise's default.
     intra_op_num_threads: int = 0
@@ -120,7 +120,7 @@ class SessionOptions(_Options):
         raise UnsupportedError(f"lanewise can't load ONNX Runtime's operator library {path!r}")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RunOptions(_Options):
     only_execute_path_to_fetches: bool = False
     #: A run fails if this is set when it starts or when it ends.
@@ -128,6 +128,14 @@ class RunOptions(_Options):
 
     add_run_config_entry = _Options._add_entry
     get_run_config_entry = _Options._get_entry
+
+
+def own_options(given: Any) -> SessionOptions:
+    """A program may still hold ONNX Runtime's own class, of which only the fields can be read."""
+    if isinstance(given, SessionOptions):
+        return given
+    public = (x.name for x in fields(SessionOptions) if x.name[0] != "_")
+    return SessionOptions(**{name: getattr(given, name) for name in public if hasattr(given, name)})
 
 
 @dataclass

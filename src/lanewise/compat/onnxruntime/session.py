@@ -27,7 +27,7 @@ from lanewise.compat.onnxruntime.errors import (
     raising,
 )
 from lanewise.compat.onnxruntime.opening import Given, Variants, files_of, open_model
-from lanewise.compat.onnxruntime.options import RunOptions, SessionOptions
+from lanewise.compat.onnxruntime.options import RunOptions, SessionOptions, own_options
 from lanewise.compat.onnxruntime.profiling import Trace
 from lanewise.compat.onnxruntime.type_names import NodeArg, node_arg
 from lanewise.compat.onnxruntime.values import OrtValue, content_of
@@ -58,7 +58,7 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         # ONNX Runtime does not publish these five, but libraries read them.
-        self._sess_options = options = sess_options or SessionOptions()
+        self._sess_options = options = own_options(sess_options)
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None
         self._model_bytes = None if is_path else path_or_bytes

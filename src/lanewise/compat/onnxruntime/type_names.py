@@ -1,6 +1,6 @@
 """Types as ONNX Runtime writes them, such as "tensor(float)", and `NodeArg`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ _NAMES = {
 }
 
 
-@dataclass
+@dataclass(unsafe_hash=True)
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 def node_arg(info: TensorInfo) -> NodeArg:
