@@ -64,7 +64,9 @@ def _machine(target: Processor) -> Any:
     if target.triple != _llvm().get_process_triple():  # They take memory, so only if needed.
         _llvm().initialize_all_targets()
         _llvm().initialize_all_asmprinters()
-    features = ",".join(f"+{feature}" for feature in target.features)
+    # Without this LLVM takes VNNI's dot product of int16 apart, to shorten chains that have time.
+    tunings = ["fast-dpwssd"] if any("vnni" in feature for feature in target.features) else []
+    features = ",".join(f"+{feature}" for feature in (*target.features, *tunings))
     return (
         _llvm()
         .Target.from_triple(target.triple)

@@ -13,7 +13,7 @@ from lanewise.base.precision import Allowance
 from lanewise.cpu.precision import options
 from lanewise.cpu.schedule.compiler import native_stage
 from lanewise.graph import Checks, Graph, NDArray, Node, Op, Shape, Tensor
-from lanewise.graph.dims import symbol, typical
+from lanewise.graph.dims import evaluate_all, symbol, typical
 from lanewise.passes.narrowing import expose_layers, layer_names, narrowed, worthwhile
 from lanewise.passes.rewriting import Rewriter, rewrite
 from lanewise.runtime.machine import Machine
@@ -99,9 +99,11 @@ class Switchboard:
 
     def _runner(self, layer: Layer, symbols: Sequence[str]) -> Callable[..., NDArray]:
         def run(operands: Sequence[NDArray], numbers: Sequence[int]) -> NDArray:
-            if self.known:
-                return self.known.pop(0)
             sizes = dict(zip(symbols, numbers, strict=True))
+            # A model that draws random numbers may take another course each time.
+            shape = tuple(evaluate_all(layer.node.output.shape, sizes))
+            if self.known and (known := self.known.pop(0)).shape == shape:
+                return known
             result = layer.run(self.allowed.get(layer.name, FLOAT32), operands, sizes)
             if self.watch:
                 self.watch(Call(layer, operands, sizes, result))

@@ -1,18 +1,20 @@
 """Orders the ways of narrowing a model, and finds how far along them a tolerance allows."""
 
 import bisect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from lanewise.api.tuning.survey import Way
 from lanewise.base.precision import Allowance
+from lanewise.base.progress import progress
 
 
 class Move(NamedTuple):
     #: The variance that it adds for each cycle that it saves.
     price: float
     layer: str
-    allowed: Allowance
+    way: Way
 
 
 def cheapest_first(ways: Mapping[str, Sequence[Way]]) -> list[Move]:
@@ -25,19 +27,26 @@ def cheapest_first(ways: Mapping[str, Sequence[Way]]) -> list[Move]:
             price, at = min(zip(prices, range(len(quicker)), strict=True))
             now = quicker[at]
             is_later = bool(moves) and moves[-1].layer == name
-            moves.append(
-                Move(max(price, moves[-1].price) if is_later else price, name, now.allowed)
-            )
+            moves.append(Move(max(price, moves[-1].price) if is_later else price, name, now))
     return sorted(moves, key=lambda move: move.price)
 
 
 def after(moves: Sequence[Move]) -> dict[str, Allowance]:
-    return {move.layer: move.allowed for move in moves}
+    return {move.layer: move.way.allowed for move in moves}
+
+
+def expected_error(moves: Sequence[Move]) -> float:
+    return math.sqrt(sum({move.layer: move.way.variance for move in moves}.values()))
 
 
 def most_moves(moves: Sequence[Move], passes: Callable[[dict[str, Allowance]], bool]) -> list[Move]:
     """By bisection. Unless it is empty, what it gives has passed."""
-    if not moves or passes(after(moves)):
-        return list(moves)
-    count = bisect.bisect(range(1, len(moves)), False, key=lambda n: not passes(after(moves[:n])))
-    return list(moves[:count])
+    with progress("measuring choices", len(moves).bit_length() + 1) as advance:
+
+        def fails(count: int) -> bool:
+            advance()
+            return not passes(after(moves[:count]))
+
+        if not moves or not fails(len(moves)):
+            return list(moves)
+        return list(moves[: bisect.bisect(range(1, len(moves)), False, key=fails)])

@@ -1,8 +1,9 @@
 """Measures what each arithmetic of each layer saves in time, and adds to the model's error."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, TypeAlias
 
 from lanewise.api.model import Model, instrumented
@@ -38,8 +39,8 @@ class _Findings:
     powers: dict[Layer, NDArray] = field(default_factory=dict)
     #: The squared error of its own results, for each way of computing them.
     own_errors: dict[Allowance, float] = field(default_factory=lambda: defaultdict(float))
-    #: That of the model, when it alone takes its quickest way.
-    model_error: float = 0
+    #: That of the model on some samples, when this layer alone takes its quickest way.
+    model_errors: list[float] = field(default_factory=list)
 
     def candidates(self) -> list[Allowance]:
         layer = next(iter(self.layers))
@@ -57,16 +58,18 @@ class _Findings:
     def ways(self) -> list[Way]:
         """The layers after it are taken to magnify every error of its results alike."""
         best = self.best()
-        gain = self.model_error / (self.own_errors[best[-1]] or 1)
+        gain = fmean(self.model_errors or [_HOPELESS]) / (self.own_errors[best[-1]] or 1)
         ways = [(FLOAT32, 0.0), *((x, gain * self.own_errors[x]) for x in best)]
         return [Way(x, self.cycles[x.arithmetic], variance) for x, variance in ways]
 
 
 class Survey:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, samples: Sequence[Sample]) -> None:
         self._board = Switchboard(Machine.of(model.settings))
         self._model = instrumented(model, self._board.with_probes)
         self._found: dict[str, _Findings] = defaultdict(_Findings)
+        self._samples, self._followed = samples, set[tuple[int, str]]()
+        self._look()
 
     def run(
         self,
@@ -79,9 +82,34 @@ class Survey:
         self._model.reset()
         return self._model.run(sample)
 
-    def ways(self, samples: Sequence[Sample]) -> dict[str, list[Way]]:
+    def ways(self) -> dict[str, list[Way]]:
         """For each layer that the samples reach: float32, and then ever quicker ways."""
-        users: list[set[str]] = []
+        return {name: found.ways() for name, found in self._found.items()}
+
+    def follow(self, at: int, names: Collection[str]) -> bool:
+        """Finds the error on one sample when each of these layers alone takes its quickest way.
+        False if all that was known."""
+        results: list[NDArray] = []
+        firsts: dict[str, int] = {}
+
+        def keep(call: Call) -> None:
+            firsts.setdefault(call.layer.name, len(results))
+            results.append(call.result)
+
+        sample = self._samples[at]
+        truth = self.run(sample, watch=keep)
+        new = [name for name in firsts if name in names and (at, name) not in self._followed]
+        with progress(f"following each layer's error on sample {at}", len(new)) as advance:
+            for name in new:
+                found = self._found[name]
+                got = self.run(sample, {name: found.best()[-1]}, known=results[: firsts[name]])
+                found.model_errors.append(min(error_of(got, truth), _HOPELESS) ** 2)
+                self._followed.add((at, name))
+                advance()
+        return bool(new)
+
+    def _look(self) -> None:
+        samples, users = self._samples, list[set[str]]()
         with progress("looking for outliers", len(samples)) as advance:
             for sample in samples:
                 users.append(set())
@@ -95,12 +123,8 @@ class Survey:
         for found in self._found.values():
             for layer in found.layers:
                 layer.forget_all_but([FLOAT32, *found.best()])
-        times = Counter(name for names in trials.values() for name in names)
-        with progress("following its error", times.total()) as advance:
-            for at, names in trials.items():
-                for name, error in self._follow(samples[at], names, advance).items():
-                    self._found[name].model_error += min(error, _HOPELESS) ** 2 / times[name]
-        return {name: found.ways() for name, found in self._found.items()}
+        for at, names in trials.items():
+            self.follow(at, names)
 
     def _note(self, call: Call) -> str:
         layer, found = call.layer, self._found[call.layer.name]
@@ -119,24 +143,6 @@ class Survey:
                     found.own_errors[x] += squared_distance(call.result_with(x), call.result)
 
         self.run(sample, watch=compare)
-
-    def _follow(
-        self, sample: Sample, names: set[str], advance: Callable[[], None]
-    ) -> dict[str, float]:
-        """The model's error when each of these layers alone takes its quickest way."""
-        results: list[NDArray] = []
-        firsts: dict[str, int] = {}
-
-        def keep(call: Call) -> None:
-            firsts.setdefault(call.layer.name, len(results))
-            results.append(call.result)
-
-        truth, errors = self.run(sample, watch=keep), {}
-        for name in names & firsts.keys():
-            allowed = {name: self._found[name].best()[-1]}
-            errors[name] = error_of(self.run(sample, allowed, known=results[: firsts[name]]), truth)
-            advance()
-        return errors
 
 
 def _trials(users: Sequence[set[str]]) -> dict[int, set[str]]:

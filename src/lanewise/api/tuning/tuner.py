@@ -15,16 +15,17 @@ from lanewise.api.loading import load
 from lanewise.api.model import Model, with_precision
 from lanewise.api.results import as_arrays
 from lanewise.api.tuning.errors import error_of
-from lanewise.api.tuning.search import Move, after, cheapest_first, most_moves
+from lanewise.api.tuning.search import Move, after, cheapest_first, expected_error, most_moves
 from lanewise.api.tuning.survey import Allowances, Sample, Survey
 from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.base.precision import Allowance, Recipe
-from lanewise.base.progress import progress
 
 #: One sample in so many has no part in the choice, and only checks it.
 _HELD_OUT = 4
 #: The part of its moves that a choice keeps if the finished model turns out too far off.
 _RETREAT = 0.9
+#: If the expected error is only this part of the measured one, the layers are ranked again.
+_SURPRISE = 0.5
 _TIMINGS = 5
 
 
@@ -76,25 +77,27 @@ def _choose(
     model: Model, samples: Sequence[Sample], truths: Sequence[Sample], tolerance: float
 ) -> tuple[list[str], list[Move]]:
     """The layers' names, and what becomes of them."""
-    survey, fitted = Survey(model), len(samples) - math.ceil((len(samples) - 1) / _HELD_OUT)
-    ways = survey.ways(samples[:fitted])
-    moves = cheapest_first(ways)
+    fitted = len(samples) - math.ceil((len(samples) - 1) / _HELD_OUT)
+    survey, order = Survey(model, samples[:fitted]), list(range(fitted))
     # The fewer the samples, the likelier it is that another input fares worse than all of them.
     aim = tolerance * len(samples) / (len(samples) + 0.5)
-    order = list(range(fitted))
-    with progress("choosing", 2 * len(moves).bit_length() + 2) as advance:
 
-        def passes(allowed: Allowances) -> bool:
-            advance()
-            for at in order:
-                if error_of(survey.run(samples[at], allowed), truths[at]) > aim:
-                    order.sort(key=lambda other: other != at)  # It is the likeliest to fail again.
-                    return False
-            return True
+    def passes(allowed: Allowances) -> bool:
+        for at in order:
+            if error_of(survey.run(samples[at], allowed), truths[at]) > aim:
+                order.sort(key=lambda other: other != at)  # It is the likeliest to fail again.
+                return False
+        return True
 
-        moves = most_moves(moves, passes)
-        order[:0] = range(fitted, len(samples))
-        return list(ways), most_moves(moves, passes)
+    while True:
+        ways = survey.ways()
+        moves = most_moves(offered := cheapest_first(ways), passes)
+        # One sample may be far touchier than those that the layers were tried on.
+        is_surprise = len(moves) < len(offered) and expected_error(moves) < _SURPRISE * aim
+        if not (is_surprise and survey.follow(order[0], ways)):
+            break
+    order[:0] = range(fitted, len(samples))
+    return list(ways), most_moves(moves, passes)
 
 
 def _checked_samples(samples: Any) -> list[Sample]:
