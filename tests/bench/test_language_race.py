@@ -11,6 +11,7 @@ def test_a_token_reads_the_weights_and_the_cache(tiny_model):
     weights = (tiny_model() / "model.safetensors").stat().st_size
     cache = 2 * 2 * 32 * 4 * (20 + 8)
     assert (prompt.work.elements, decoding.work.elements) == (20, 16)
+    assert (list(decoding.timings), decoding.lead) == (["lanewise", "memory"], None)
     assert decoding.work.bytes / 16 == pytest.approx(weights + cache, rel=0.01)
     with pytest.raises(lw.ArgumentError, match=r"llama\.cpp needs a \.gguf file"):
         race_language_model([str(tiny_model())], [20], None, Conditions(against=("llama.cpp",)))

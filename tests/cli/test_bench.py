@@ -118,3 +118,13 @@ def test_a_new_activation_gets_its_benchmark_from_the_registry(lanewise, monkeyp
 )
 def test_bad_options(lanewise, flags, message):
     assert message in lanewise.error("bench", *flags.split())
+
+
+def test_a_language_model(lanewise, tiny_model):
+    options = ("--against", "none", "--tokens", 9, "--repeats", 1)
+    table = lanewise("bench", tiny_model(), *options)
+    assert "prompt of 9" in table
+    assert "% of" in table.splitlines()[-1]
+    prompt, decoding = lanewise.json("bench", tiny_model(), *options)["races"]
+    assert prompt["seconds"]["lanewise"]["elements_per_second"] > 0 < decoding["bandwidth_share"]
+    assert "are for language models" in lanewise.error("bench", "colours.tflite", *options)

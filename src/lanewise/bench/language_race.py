@@ -19,7 +19,8 @@ from lanewise.bench.race import OURS, Conditions, Contender, Race, Work, run_rac
 from lanewise.formats.language.sources import is_language_model
 
 LANGUAGE_PEERS = ("llama.cpp", "onnxruntime")
-PROMPT, DECODING = "prompt", "decoding"
+#: The yardstick of decoding: a loop that only reads as many bytes as the tokens have to.
+MEMORY = "memory"
 #: The tokens that one turn decodes.
 _DECODED = 16
 #: Runtimes round differently, and may have differently quantised files. So this is only a check
@@ -35,6 +36,8 @@ def race_language_model(
     sources: Sequence[str], lengths: Sequence[int], weights: str | None, conditions: Conditions
 ) -> list[Race]:
     """lanewise runs the first source, and each peer the first that is in its format."""
+    from lanewise.cpu.roofline import memory_reader  # No other command needs the compiler.
+
     context = max(lengths) + _DECODED
     ours = lanewise_decoder(sources[0], context, weights, conditions)
     readers, problems = {OURS: ours.read}, {}
@@ -53,25 +56,20 @@ def race_language_model(
             if not (near := np.corrcoef(logits[who], logits[OURS])[0, 1]) >= _LEAST_CORRELATION:
                 problems[who] = f"its logits correlate only {near:.2f} with lanewise's"
 
-    def race(name: str, group: str, turn: Callable[[Read], object], work: Work) -> Race:
-        contenders = {
-            who: Contender(
-                partial(turn, readers[who]) if who in readers else None, problems.get(who)
-            )
-            for who in (*readers, *problems)
-        }
-        return run_race(name, group, contenders, conditions, work)
+    def contenders(turn: Callable[..., object], **arguments: object) -> dict[str, Contender]:
+        calls = {who: partial(turn, read, **arguments) for who, read in readers.items()}
+        return {who: Contender(calls.get(who), problems.get(who)) for who in calls | problems}
 
     races = []
     for length in lengths:  # The first race leaves the prompt in each cache, for the second.
-        prompt, rest = tokens[:length], tokens[length : length + _DECODED]
-        size = _DECODED * (ours.weight_bytes + ours.cache_bytes * (length + _DECODED // 2))
-        reading, decoding = (
-            partial(_read, tokens=prompt),
-            partial(_decode, tokens=rest, start=length),
-        )
-        races.append(race(f"prompt of {length:,}", PROMPT, reading, Work(length)))
-        races.append(race(f"decoding after {length:,}", DECODING, decoding, Work(_DECODED, size)))
+        reading = contenders(_read, tokens=tokens[:length])
+        races.append(run_race(f"prompt of {length:,}", "prompt", reading, conditions, Work(length)))
+        decoding = contenders(_decode, tokens=tokens[length : length + _DECODED], start=length)
+        size = ours.weight_bytes + ours.cache_bytes * (length + _DECODED // 2)
+        plain = memory_reader(conditions.target, conditions.threads, size, _DECODED)
+        decoding[MEMORY] = Contender(plain, rival=False)
+        name, work = f"decoding after {length:,}", Work(_DECODED, _DECODED * size)
+        races.append(run_race(name, "decoding", decoding, conditions, work))
     return races
 
 

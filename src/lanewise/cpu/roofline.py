@@ -16,7 +16,8 @@ from timeit import timeit
 from lanewise.base.memory import aligned_zeros
 from lanewise.base.system import usable_cores
 from lanewise.cpu.prefetching import fetch_stream
-from lanewise.graph import DType
+from lanewise.graph import DType, NDArray
+from lanewise.graph.dims import ceil_div, round_up
 from lanewise.graph.tensor import F32, I32
 from lanewise.lang import Array, Lanes, Size, Target, Var, Vec, fma, splat, target
 from lanewise.lang.control import loop, when
@@ -30,6 +31,8 @@ _READ_SIZES = (16 << 10, 128 << 10, 4 << 20, 64 << 20)
 _PRIVATE_BYTES = 1 << 20
 #: A larger one comes from memory, which is read faster with prefetches.
 _SHARED_CACHE_BYTES = 4 << 20
+#: No cache holds a noticeable part of this.
+_LARGEST_BLOCK = 1 << 30
 #: `read_memory` takes sizes that are a multiple of this.
 _READ_BLOCK_BYTES = 512
 #: Many short tries, of which one at least should go undisturbed.
@@ -88,6 +91,27 @@ def measured_roofs(target: str, threads: int) -> Roofs | None:
     sizes = _READ_SIZES[::-1]
     bandwidths = zip(sizes, accumulate(map(bandwidth, sizes), max), strict=True)
     return Roofs(flops, byte_operations, dict(sorted(bandwidths)), half_operations)
+
+
+def memory_reader(
+    target: str | None, threads: int, size: int, times: int
+) -> Callable[[], object] | None:
+    """A call that reads `size` bytes so many `times`, and does nothing else. It is for timing in
+    turns with other work, since a shared machine's bandwidth changes from second to second."""
+    if (on := find_target(target)) in (REFERENCE, WEBGPU):
+        return None
+    (code,), word = load([Routine(read_memory)], on), ctypes.c_int64
+    passes = ceil_div(size, _LARGEST_BLOCK)
+    share = round_up(size // passes // threads, _READ_BLOCK_BYTES)
+    blocks, pool = [aligned_zeros(share) for _ in range(threads)], ThreadPoolExecutor(threads)
+    for block in blocks:
+        block.fill(0)
+
+    def read(block: NDArray) -> object:
+        call = ctypes.CFUNCTYPE(word, word, word, word)(code.address)
+        return call(block.ctypes.data, share, passes * times)
+
+    return lambda: list(pool.map(read, blocks))
 
 
 def _calls_per_second(threads: int, call: Callable[..., int], size: int, *arguments: int) -> float:

@@ -156,7 +156,7 @@ def command(
     else:
         show_conditions(conditions)
         if is_language:
-            show_token_rates(races, conditions)
+            show_token_rates(races)
         else:
             show_races(races) if suite else show_race(races[0])
     if output:

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any
 
 from lanewise.api.backends import adapter_of, target_title
-from lanewise.bench.language_race import DECODING
+from lanewise.bench.language_race import MEMORY
 from lanewise.bench.machine import description
 from lanewise.bench.race import OURS, Conditions, Race, standings
 from lanewise.cli.terminal import amount, counted, duration, figure, say, show_table
@@ -18,7 +18,7 @@ def races_json(races: Sequence[Race], conditions: Conditions) -> dict[str, Any]:
         "machine": description(),
         "adapter": adapter_of(conditions.target),
         "conditions": asdict(conditions),
-        "races": [race.as_json() | _bandwidth_json(race, conditions) for race in races],
+        "races": [race.as_json() | _bandwidth_json(race) for race in races],
         "groups": {group: asdict(each) for group, each in standings(races).items()},
     }
 
@@ -100,34 +100,27 @@ def show_races(races: Sequence[Race]) -> None:
         say()
 
 
-def show_token_rates(races: Sequence[Race], conditions: Conditions) -> None:
+def show_token_rates(races: Sequence[Race]) -> None:
     """A language model's races, in tokens a second."""
     contenders, rows = list(races[0].timings), []
     for race in races:
         rates = (figure(race.work.elements / race.timings[who].median) for who in contenders)
-        memory = _bandwidth_json(race, conditions)
-        share = (
-            memory and f"{memory['bandwidth_share']:.0%} of {amount(memory['bandwidth'], 'B/s')}"
-        )
-        rows.append([race.name, _lead(race), *rates, share or ""])
+        rows.append([race.name, _lead(race), *rates])
+        if memory := _bandwidth_json(race):
+            rows[-1].append(
+                f"{memory['bandwidth_share']:.0%} of {amount(memory['bandwidth'], 'B/s')}"
+            )
     titles = (who + _flag(races[0], who) for who in contenders)
     show_table(["tokens a second", ">lead", *(f">{x}" for x in titles), ">memory bandwidth"], rows)
     _show_problems(races)
 
 
-def _bandwidth_json(race: Race, conditions: Conditions) -> dict[str, float]:
+def _bandwidth_json(race: Race) -> dict[str, float]:
     """For decoding: how fast memory can be read, and how much of that lanewise uses."""
-    if race.group != DECODING or not conditions.target:
+    if MEMORY not in race.timings:
         return {}
-    from lanewise.cpu.roofline import measured_roofs
-
-    if not (roofs := measured_roofs(conditions.target, conditions.threads)):
-        return {}
-    peak = roofs.bandwidth(race.work.bytes // race.work.elements)
-    return {
-        "bandwidth": peak,
-        "bandwidth_share": race.work.bytes / race.timings[OURS].median / peak,
-    }
+    least, ours = (race.timings[who].median for who in (MEMORY, OURS))
+    return {"bandwidth": race.work.bytes / least, "bandwidth_share": least / ours}
 
 
 def _rates(race: Race) -> dict[str, int]:
