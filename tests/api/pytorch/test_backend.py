@@ -130,6 +130,18 @@ def test_a_module_may_write_to_its_buffers():
     torch.testing.assert_close(module.state_dict(), other.state_dict())
 
 
+def test_the_fast_paths_of_transformer_layers(loads):
+    layer = nn.TransformerEncoderLayer(8, 2, 4, activation="gelu", batch_first=True).eval()
+
+    def function(x, padding, causal):
+        x = layer(x, src_key_padding_mask=padding)
+        return layer.self_attn(x, x, x, attn_mask=causal)
+
+    padding = torch.arange(3) >= torch.tensor([[3], [2]])
+    agree(compiled(function), function, torch.randn(2, 3, 8), padding, torch.ones(3, 3).triu(1) > 0)
+    assert "attention" in {step.name for step in loads[0]().steps()}
+
+
 def test_numbers_may_change(loads):
     def function(x, start, scale):
         y = x[start:] * scale

@@ -1,12 +1,14 @@
 """One of Dynamo's graphs as a function that can be exported: tensors in, new tensors out."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
 from lanewise.api.pytorch.exporting import Exported, exported
+from lanewise.api.pytorch.fast_paths import SpelledOut
 from lanewise.api.pytorch.layouts import Layout, formula_of
 from lanewise.base.errors import UnsupportedError
 
@@ -84,14 +86,15 @@ class Function(torch.nn.Module):  # type: ignore[misc]
         values = self._settled | dict(zip(self.fed, inputs, strict=True))
         values |= {at: values[of].shape[axis] for at, (of, axis) in self._from_axes.items()}
         values |= {at: values[at].clone() for at in self.written}
-        results = self._graph.module(*(values[at] for at in range(len(values))))
+        with SpelledOut() if torch.onnx.is_in_onnx_export() else nullcontext():
+            results = self._graph.module(*(values[at] for at in range(len(values))))
         return [results[at] for at in self._graph.computed] + [values[at] for at in self.written]
 
     def exported(self, arguments: Sequence[Any]) -> Exported:
         """The exporter drops writes to inputs. Once they are known, they go to copies instead."""
         given = [arguments[at] for at in self.fed]
         examples = [_stand_in(x) if isinstance(x, torch.Tensor) else x for x in given]
-        result = exported(self, [examples], [[*map(self._open_sizes, self.fed)]])
+        result = exported(self, [examples], [[*map(self._open_sizes, self.fed)]] if given else None)
         signature = result.program.graph_signature
         if targets := set(signature.user_inputs_to_mutate.values()):
             names = zip(self.fed, signature.user_inputs, strict=True)
