@@ -49,9 +49,12 @@ def export(
     model = _opened(model, precision)
     targets = [x.strip() for x in target.split(",")] if isinstance(target, str) else target
     library = Library(name, chosen, targets, model.settings)
-    with limits.applied(model.settings.limits), tempfile.TemporaryDirectory() as work:
-        network = network_of(model.source, library.machine, shapes or {}, values or {})
-        return install(library.build(network, Path(work)), Path(os.fsdecode(folder)))
+    try:
+        with limits.applied(model.settings.limits), tempfile.TemporaryDirectory() as work:
+            network = network_of(model.source, library.machine, shapes or {}, values or {})
+            return install(library.build(network, Path(work)), Path(os.fsdecode(folder)))
+    except OSError as error:
+        raise ArgumentError(f"the export to {os.fsdecode(folder)} has failed: {error}") from None
 
 
 def _opened(model: Any, precision: Any) -> Model:

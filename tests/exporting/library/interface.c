@@ -1,13 +1,13 @@
 /* Holds two libraries in one program to what their headers promise.
  *
- * `table` gives rows of [[0, 1], [2, 3], [4, 5]], doubled, for any number of indices, and `sums`
+ * `table` gives rows of [[0, 1], [2, 3], [4, 5]], doubled, for any number of indices, and `add`
  * adds its input to a state. */
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "sums.h"
+#include "add.h"
 #include "table.h"
 
 #define EXPECT(condition) \
@@ -18,6 +18,17 @@ static table_instance *net;
 static int64_t indices[4] = {2, 0, 1, 2};
 static float rows[8];
 
+#ifdef COUNTS_ALLOCATIONS
+static size_t allocations;
+void *__real_calloc(size_t, size_t);
+void *__wrap_calloc(size_t count, size_t bytes) {
+    allocations++;
+    return __real_calloc(count, bytes);
+}
+#else
+static const size_t allocations = 0;
+#endif
+
 static table_status resize(int64_t count) { return table_resize(net, &(table_shape){1, &count}); }
 
 static table_status run(size_t given, size_t room) {
@@ -26,7 +37,7 @@ static table_status run(size_t given, size_t room) {
 
 static void test_creating(void) {
     EXPECT(table_create(NULL, "table.weights", NULL) == TABLE_BAD_ARGUMENT);
-    REFUSED(table_create(&net, "sums.weights", NULL), TABLE_BAD_WEIGHTS, "another export");
+    REFUSED(table_create(&net, "add.weights", NULL), TABLE_BAD_WEIGHTS, "another export");
     REFUSED(resize(1), TABLE_BAD_WEIGHTS, "another export");
     EXPECT(!table_input(net, 0) && !table_target(net) && !table_workspace_bytes(net));
     table_destroy(net);
@@ -44,7 +55,7 @@ static void test_sizes(void) {
     const table_tensor *input = table_input(net, 0), *output = table_output(net, 0);
     EXPECT(!strcmp(input->name, "at") && input->type == TABLE_INT64 && !table_input(net, 1));
     EXPECT(output->type == TABLE_FLOAT32 && output->shape.sizes[0] == -1 && !output->bytes);
-    REFUSED(run(16, 16), TABLE_BAD_ARGUMENT, "call table_resize");
+    REFUSED(run(16, 16), TABLE_BAD_ARGUMENT, "resize the inputs");
     REFUSED(resize(-1), TABLE_BAD_ARGUMENT, "shape (-1)");
     REFUSED(table_resize(net, &(table_shape){2, indices}), TABLE_BAD_ARGUMENT, "2 axes");
     REFUSED(resize(INT64_MAX), TABLE_BAD_ARGUMENT, "too large");
@@ -60,8 +71,10 @@ static void test_sizes(void) {
     indices[1] = 3;
     REFUSED(run(16, 16), TABLE_BAD_DATA, "Gather");
     indices[1] = 0;
-    EXPECT(!resize(0) && !run(0, 0));
-    EXPECT(!resize(4) && !run(32, 32) && rows[7] == 10);
+    EXPECT(!resize(4));
+    size_t before = allocations;
+    EXPECT(!run(32, 32) && rows[7] == 10 && !resize(0) && !run(0, 0) && !resize(3) && !run(24, 24));
+    EXPECT(allocations == before);
     table_destroy(net);
 }
 
@@ -83,19 +96,19 @@ static void test_the_callers_memory(void) {
     free(memory);
 }
 
-static float add(sums_instance *sums, float x) {
+static float step(add_instance *adder, float x) {
     float total;
-    EXPECT(!sums_run(sums, &(sums_source){&x, 4}, &(sums_destination){&total, 4}));
+    EXPECT(!add_run(adder, &(add_source){&x, 4}, &(add_destination){&total, 4}));
     return total;
 }
 
 static void test_states(void) {
-    sums_instance *a, *b;
-    EXPECT(!sums_create(&a, "sums.weights", NULL) && !sums_create(&b, "sums.weights", NULL));
-    EXPECT(add(a, 1) == 1 && add(a, 2) == 3 && add(b, 5) == 5);
-    EXPECT(!sums_reset(a) && add(a, 1) == 1 && add(b, 1) == 6);
-    sums_destroy(a);
-    sums_destroy(b);
+    add_instance *a, *b;
+    EXPECT(!add_create(&a, "add.weights", NULL) && !add_create(&b, "add.weights", NULL));
+    EXPECT(step(a, 1) == 1 && step(a, 2) == 3 && step(b, 5) == 5);
+    EXPECT(!add_reset(a) && step(a, 1) == 1 && step(b, 1) == 6);
+    add_destroy(a);
+    add_destroy(b);
 }
 
 int main(void) {

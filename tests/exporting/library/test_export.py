@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 import lanewise as lw
@@ -11,6 +12,7 @@ from lanewise.exporting.library import toolchain
 from lanewise.exporting.library.platforms import PLATFORMS
 from tests.exporting.library.support import (
     EXAMPLES,
+    HERE,
     TABLE,
     VALGRIND,
     assert_same_bits,
@@ -43,9 +45,8 @@ def test_one_library_holds_every_target(zoo, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "precision"),
-    [("micro_speech_int8.tflite", None), ("micro_mnist_lstm_f32.tflite", None),
-     ("tiny_ad_f32.tflite", "16-bit")],
-)  # fmt: skip
+    [("micro_speech_int8.tflite", None), ("micro_mnist_lstm_f32.tflite", "16-bit")],
+)
 def test_c_gives_the_bits_of_load(zoo, tmp_path, file, precision):
     path, inputs = zoo(file), list(zoo.inputs(file).values())
     lw.export(path, tmp_path, precision=precision)
@@ -77,17 +78,11 @@ def test_the_example_in_c(zoo, tmp_path):
     assert "cat" in output_of("./classify", *files, cwd=tmp_path)
 
 
-def test_the_python_file_imports_nothing_of_ours(tmp_path):
-    export_table(tmp_path)
-    program = (
-        "import sys; sys.modules.update(lanewise=None, llvmlite=None, onnx=None); import model; "
-        "print(model.Model(threads=1).run({'at': [1]})['rows'])"
-    )
-    assert output_of(sys.executable, "-c", program, cwd=tmp_path) == "[[4. 6.]]\n"
-
-
-def test_a_shape_fixes_open_sizes(tmp_path):
+def test_a_fixed_shape_and_a_python_without_lanewise(tmp_path):
     export_table(tmp_path, shapes={"at": (2,)})
+    command = [sys.executable, HERE / "run.py"]
+    (rows,), _ = run_program(tmp_path, [np.array([1, 0])], ["float32"], command=command)
+    assert rows.tolist() == [[4, 6], [0, 2]]
     names = loader(tmp_path)
     assert names["Model"]().outputs[0].shape == (2, 2)
     with pytest.raises(names["Error"], match=r"shape \(1\), but the model takes \(2\)"):

@@ -34,11 +34,11 @@ MODEST = TARGETS[-1]
 
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
-    """A folder with the libraries `table` and `sums`."""
+    """A folder with the libraries `table` and `add`."""
     folder, one = tmp_path_factory.mktemp("two"), np.ones((1, 1), np.float32)
     operands = [given(one), const(one), const(one), const(0 * one[0]), state((1, 1))]
     lw.export(
-        OneOperator("RNN", operands, ["float32"]).to_bytes(), folder, name="sums", target=MODEST
+        OneOperator("RNN", operands, ["float32"]).to_bytes(), folder, name="add", target=MODEST
     )
     lw.export(TABLE, folder, name="table", target=MODEST)
     return folder
@@ -47,9 +47,10 @@ def two(tmp_path_factory):
 def test_two_models_in_one_program(two):
     """With every member of both archives, which must have no symbol in common."""
     flags = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-I.", "-pthread"]
-    archives = ["libtable.a", "libsums.a"]
+    archives = ["libtable.a", "libadd.a"]
     if sys.platform == "linux":
         archives = ["-Wl,--whole-archive", *archives, "-Wl,--no-whole-archive"]
+        flags += ["-DCOUNTS_ALLOCATIONS", "-Wl,--wrap=calloc"]
     output_of("cc", *flags, HERE / "interface.c", *archives, "-o", "interface", cwd=two)
     output_of(*(VALGRIND if shutil.which("valgrind") else ()), "./interface", cwd=two)
 
@@ -84,7 +85,7 @@ def test_the_python_file(two):
 
 
 def test_states_and_threads_in_python(two):
-    model = loader(two, "sums")["Model"]()
+    model = loader(two, "add")["Model"]()
     one = {model.inputs[0].name: [[1]]}
     callers = [threading.Thread(target=lambda: [model.run(one) for _ in range(50)]) for _ in "ab"]
     for step in (threading.Thread.start, threading.Thread.join):
@@ -100,7 +101,7 @@ def test_any_damage_to_the_weights_is_told(two, tmp_path):
         whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]
         for at in range(0, len(whole), 7)
     ]
-    foreign = (two / "sums.weights").read_bytes()
+    foreign = (two / "add.weights").read_bytes()
     for data in [b"", whole[:10], whole[:-1], whole + b"\0", foreign, *flipped]:
         (tmp_path / "weights").write_bytes(data)
         with pytest.raises(names["Error"], match="weights can't be used") as caught:

@@ -92,9 +92,10 @@ class Library:
         work.mkdir()
         for file in sources.TEMPLATES.iterdir():
             if file.name.endswith((".c", ".h")) and file.name != "model.h":
-                _write(work / file.name, sources.template(file.name, name))
-        _write(work / "model.h", sources.header(name, interface))
-        tables = sources.plans_in_c(name, interface, plans, routines, seal, self.machine.limits)
+                (work / file.name).write_bytes(file.read_bytes())
+        # Only the functions take the library's name, so that no name can clash with those inside.
+        _write(work / "model.h", sources.header("model", interface))
+        tables = sources.plans_in_c(interface, plans, routines, seal, self.machine.limits)
         _write(work / "plans.h", tables)
         return self._toolchain.build(
             work, name, sources.functions(name), [*objects, *(x for p in plans for x in p.kernels)]

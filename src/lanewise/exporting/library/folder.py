@@ -2,8 +2,8 @@
 
 import mmap
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from lanewise.base.errors import ArgumentError
@@ -17,7 +17,7 @@ _SOURCES = (".h", ".py", ".mjs")
 def install(files: Sequence[Path], folder: Path) -> list[Path]:
     """Every file is whole on the disk before the first takes the place of an older one."""
     places = [folder / file.name for file in files]
-    with _writing(folder), ExitStack() as drafts:
+    with ExitStack() as drafts:
         _require_own(places)
         folder.mkdir(parents=True, exist_ok=True)
         for file, place in zip(files, places, strict=True):
@@ -46,11 +46,3 @@ def _is_marked(path: Path) -> bool:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return data.find(MARK) >= 0
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ArgumentError(f"{folder} can't be written: {error.strerror or error}") from None

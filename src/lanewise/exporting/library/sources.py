@@ -37,10 +37,10 @@ def template(file: str, library: str, **fields: object) -> str:
     return re.sub(r"@(\w+)@", lambda field: str(values[field[1]]), text)
 
 
-def functions(name: str) -> list[str]:
-    """Those that the header declares."""
+def functions(name: str) -> dict[str, str]:
+    """The library's own name for each function of model.h."""
     text = (TEMPLATES / "model.h").read_text(encoding="utf-8")
-    return [f"{name}_{x}" for x in re.findall(r"\bmodel_(\w+)\(", text)]
+    return {f"model_{x}": f"{name}_{x}" for x in re.findall(r"\bmodel_(\w+)\(", text)}
 
 
 def header(name: str, interface: Interface) -> str:
@@ -59,7 +59,6 @@ def _summary(port: Port) -> str:
 
 
 def plans_in_c(
-    name: str,
     interface: Interface,
     plans: Sequence[Plan],
     routines: Mapping[str, ObjectFile],
@@ -94,7 +93,7 @@ def plans_in_c(
         *(f"INTERNAL kernel {symbol};" for symbol in kernels),
         f"static const unsigned char HEADER[] = {_list(seal.header)};",
         f"static const uint64_t CHECKSUM[] = {_list(f'{x}u' for x in seal.checksum)};",
-        f"static const struct port PORTS[] = {_list(_port(name, *pair) for pair in shapes)};",
+        f"static const struct port PORTS[] = {_list(_port(*pair) for pair in shapes)};",
         f"static const struct plan PLANS[] = {_list(map(_plan, plans))};",
     ]
     return "\n".join(lines) + "\n"
@@ -114,13 +113,13 @@ def _structure(name: str, record: DType) -> str:
     return f"struct {name} {{ {' '.join(members())} }};"
 
 
-def _port(name: str, port: Port, shape_cell: int) -> str:
+def _port(port: Port, shape_cell: int) -> str:
     info, quant = port.info, port.info.quant
     sizes = [size if isinstance(size, int) else -1 for size in info.shape]
     shape = _list([len(sizes), f"(const int64_t[]){_list([*sizes, 0])}"])
     is_uniform = quant and isinstance(quant.scale, float) and math.isfinite(quant.scale)
     numbers = (repr(quant.scale), quant.zero_point) if quant and is_uniform else (0, 0)
-    kind = f"{name}_{info.dtype.name}".upper()
+    kind = f"MODEL_{info.dtype.name.upper()}"
     tensor = _list([_string(info.name), len(_encoded(info.name)), shape, 0, kind, *numbers])
     return "\n" + _list([tensor, info.dtype.itemsize, shape_cell, _list(port.value)])
 

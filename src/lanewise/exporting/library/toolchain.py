@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -45,25 +45,32 @@ class Toolchain:
         return Toolchain(platform, (*_ZIG, "cc", "-target", platform.zig_target), (*_ZIG, "ar"))
 
     def build(
-        self, work: Path, name: str, functions: Sequence[str], objects: Sequence[ObjectFile]
+        self, work: Path, name: str, functions: Mapping[str, str], objects: Sequence[ObjectFile]
     ) -> list[Path]:
-        """Makes the libraries in `work`, which holds model.c and all that it includes."""
+        """Makes the libraries in `work`, which holds model.c and all that it includes.
+
+        `functions` has the name that each function of model.c is to get.
+        """
+        own = (*_COMPILE, *(f"-D{old}={new}" for old, new in functions.items() if old != new))
         members = ["model.o"]
         for image in dict.fromkeys(x.image for x in objects):
             members.append(f"{len(members)}.o")
             (work / members[-1]).write_bytes(image)
         shared, system = self.platform.library.format(name), self.platform.system
         if system == "wasm":
-            exports = (f"-Wl,--export={function}" for function in functions)
-            _run(work, *self.compiler, *_COMPILE, "-mbulk-memory", "model.c", "-o", "model.o")
+            exports = (f"-Wl,--export={function}" for function in functions.values())
+            _run(work, *self.compiler, *own, "-mbulk-memory", "model.c", "-o", "model.o")
             _run(work, *self.compiler, *members, *_MODULE, *exports, "-o", shared)
             return [work / shared]
-        _run(work, *self.compiler, *_COMPILE, "-fPIC", "model.c", "-o", "model.o")
+        _run(work, *self.compiler, *own, "-fPIC", "model.c", "-o", "model.o")
         made = [shared, f"lib{name}.a"]
         _run(work, *self.archiver, "rcs", made[1], *members)
         if system == "windows":
             made.append(f"{name}.lib")
-            flags = [*self._dll_parts(work, shared, functions), f"-Wl,--out-implib,{made[2]}"]
+            flags = [
+                *self._dll_parts(work, shared, functions.values()),
+                f"-Wl,--out-implib,{made[2]}",
+            ]
         elif system == "apple":
             flags = ["-mmacosx-version-min=11.0", f"-Wl,-install_name,@rpath/{shared}"]
         else:
@@ -71,7 +78,7 @@ class Toolchain:
         _run(work, *self.compiler, "-shared", *members, *flags, "-o", shared)
         return [work / file for file in made]
 
-    def _dll_parts(self, work: Path, dll: str, functions: Sequence[str]) -> list[str]:
+    def _dll_parts(self, work: Path, dll: str, functions: Iterable[str]) -> list[str]:
         """What a DLL is linked with, in place of a C runtime."""
         (work / "entry.c").write_text("int DllMainCRTStartup(void) { return 1; }\n")
         _run(work, *self.compiler, *_COMPILE, "entry.c", "-o", "entry.o")
@@ -93,7 +100,7 @@ class Toolchain:
         return ["-s", "-nostdlib", "entry.o", "exports.def", *imports, "-lkernel32"]
 
 
-def _define(path: Path, dll: str, names: Sequence[str]) -> None:
+def _define(path: Path, dll: str, names: Iterable[str]) -> None:
     path.write_text("\n".join([f"LIBRARY {dll}", "EXPORTS", *names, ""]))
 
 

@@ -187,7 +187,7 @@ model_status model_run(model_instance *self, const model_source inputs[],
     if ((!inputs && MODEL_INPUTS) || !outputs)
         return fail(self, MODEL_BAD_ARGUMENT, "the inputs or the outputs are NULL");
     if (!workspace->is_bound)
-        return fail(self, MODEL_BAD_ARGUMENT, "the sizes are open: call model_resize first");
+        return fail(self, MODEL_BAD_ARGUMENT, "the sizes are open: resize the inputs first");
     if (workspace->memory_bytes > workspace->capacity)
         return fail(self, MODEL_NO_MEMORY, "the workspace has %z bytes, but these sizes take %z",
                     (size_t)workspace->capacity, (size_t)workspace->memory_bytes);

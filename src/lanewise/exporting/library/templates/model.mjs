@@ -199,7 +199,6 @@ function checked(value, input) {
     throw refuse(`has shape ${shape}, which is no array of sizes`);
   }
   if (product(shape) !== count) throw refuse(`has ${count} elements, but its shape is [${shape}]`);
-  if (input.type === "bool" && data.some((x) => x > 1)) throw refuse("is bool, so must be 0 or 1");
   return { data, shape };
 }
 
