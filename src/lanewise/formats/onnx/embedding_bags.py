@@ -205,8 +205,9 @@ def _counts_agree(scope: _Scope, holes: Mapping[str, str]) -> bool:
     if "last" not in holes:
         return True
     last, count = (scope.maker(holes[name])[0] for name in ("last", "count"))
-    are_known = isinstance(last, np.ndarray) and isinstance(count, np.ndarray)
-    return are_known and np.array_equal(np.add(last, 1), count)
+    if not (isinstance(last, np.ndarray) and isinstance(count, np.ndarray)):
+        return False
+    return last.dtype.kind == "i" and np.array_equal(last + 1, count)
 
 
 def with_embedding_bags(body: Body) -> Body:

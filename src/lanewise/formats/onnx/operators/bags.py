@@ -3,7 +3,6 @@
 from functools import partial
 
 from lanewise.formats.onnx.measuring import sizes_of
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.signatures import choice, translates
 from lanewise.graph import Builder, Dim, Tensor, constant
 from lanewise.graph.dims import larger
@@ -11,6 +10,7 @@ from lanewise.graph.tensor import I64
 from lanewise.ops.arithmetic import Where, add, clip, divide, equal, less, maximum, subtract
 from lanewise.ops.bags import Bags
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.movement import Slice
 from lanewise.ops.shapes import broadcast_to, expand_dims, reshape
 

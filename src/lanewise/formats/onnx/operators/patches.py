@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from lanewise.formats.onnx.operators.convolution import Sliding
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last
 from lanewise.formats.onnx.signatures import Ints, Sizes, translates
 from lanewise.graph import Builder, Dim, DType, Tensor, constant
@@ -12,6 +11,7 @@ from lanewise.graph.tensor import I64
 from lanewise.ops.arithmetic import add, multiply, subtract
 from lanewise.ops.casts import cast
 from lanewise.ops.convolution import Conv
+from lanewise.ops.generators import counting
 from lanewise.ops.movement import Slice
 from lanewise.ops.overlap_add import OverlapAdd
 from lanewise.ops.sampling import GridSample

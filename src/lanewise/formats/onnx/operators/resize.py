@@ -10,7 +10,6 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.formats.onnx.measuring import sizes_of
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.formats.onnx.operators.movement import channels_first, channels_last, distinct_axes
 from lanewise.formats.onnx.operators.resize_filters import Filter, nearest, real
 from lanewise.formats.onnx.signatures import Ints, choice, translates
@@ -22,6 +21,7 @@ from lanewise.graph.tensor import F32, F64
 from lanewise.ops import rounding
 from lanewise.ops.arithmetic import Where, add, clip, divide, equal, multiply, subtract
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.long_tail import measure
 from lanewise.ops.resize import Resize, simplest
 from lanewise.ops.resize_positions import FloatSampling, Sampling
@@ -291,8 +291,8 @@ def _filtered(b: Builder, x: Tensor, at: int, axis: _Axis, method: _Method) -> T
         y = nearest(b, x, at, places, choice("nearest_mode", method.rounding, _THRESHOLDS))
     else:
         cubic = method.cubic_coefficient if method.mode == "cubic" else None
-        scale = (axis.up, axis.down) if method.antialias else (1, 1)
-        y = Filter(cubic, *scale, method.exclude_outside).apply(b, x, at, places)
+        up, down = (axis.up, axis.down) if method.antialias else (1, 1)
+        y = Filter(cubic, up, down, method.exclude_outside).apply(b, x, at, places)
     if method.coordinates != _CROP:
         return y
     inside = b.apply(equal, b.apply(clip, places, 0, real(b, axis.length - 1, F32)), places)

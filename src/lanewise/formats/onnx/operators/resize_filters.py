@@ -6,7 +6,6 @@ The table is part of the graph. For fixed sizes it folds to a constant.
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.formats.onnx.operators.generators import counting
 from lanewise.graph import Builder, Dim, DType, Tensor, constant
 from lanewise.graph.dims import ceil_div, larger
 from lanewise.graph.tensor import F64, I64
@@ -25,6 +24,7 @@ from lanewise.ops.arithmetic import (
 )
 from lanewise.ops.bags import Bags
 from lanewise.ops.casts import cast
+from lanewise.ops.generators import counting
 from lanewise.ops.indexing import Gather
 from lanewise.ops.reduction import reduce
 from lanewise.ops.rounding import absolute, floor

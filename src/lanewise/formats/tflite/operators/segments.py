@@ -24,7 +24,7 @@ _COMBINE: dict[str, Combine] = {"SUM": "add", "PROD": "multiply", "MAX": "max", 
 @translates(*(f"UNSORTED_SEGMENT_{name}" for name in _COMBINE), inputs=3)
 def unsorted_segments(call: Call) -> Tensor:
     how = _COMBINE[call.kind.rpartition("_")[2]]
-    return _combined(call.builder, call.raw(0), call.raw(1), *call.sizes(2, 1), how)
+    return _combined(call.builder, call.raw(0), call.raw(1), call.sizes(2, 1)[0], how)
 
 
 def _combined(b: Builder, x: Tensor, ids: Tensor, count: Dim, how: Combine) -> Tensor:
@@ -50,7 +50,7 @@ def segment_sum(call: Call) -> Tensor:
     rises = b.apply(subtract, wide, b.apply(Slice(0, 0, ids.size), b.apply(Pad(((1, 0),)), wide)))
     found = [reduce(b, "min", rises, [0], keep=False)]
     found += [reduce(b, "max", x, [0], keep=False) for x in (rises, wide)]
-    return _combined(b, call.raw(0), ids, *measure(b, _segment_count, 1, *found), "add")
+    return _combined(b, call.raw(0), ids, measure(b, _segment_count, 1, *found)[0], "add")
 
 
 def _segment_count(least_rise: list[int], most_rise: list[int], last: list[int]) -> list[int]:
