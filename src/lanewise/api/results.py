@@ -16,7 +16,8 @@ def finisher(info: TensorInfo) -> Callable[[NDArray], Any] | None:
         return unboxed if info.dtype == OBJECT else None
     if info.container:
         return partial(as_maps, info.labels)
-    return np.array(info.labels, OBJECT).__getitem__
+    names = np.array(info.labels, OBJECT)
+    return lambda indices: np.asarray(names[indices], OBJECT)
 
 
 def as_arrays(results: Mapping[Any, Any]) -> dict[str, NDArray]:

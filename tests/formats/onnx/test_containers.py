@@ -43,6 +43,12 @@ CASES = {
         y = {ML}.CategoryMapper <cats_strings = ["a", "z"], cats_int64s = [4, 5]> (names) }}""",
         ROWS,
     ),
+    "labels from a table": (
+        f"""g (float[n, 2] x) => (string[n] y) <string[2] names = {{"b", "a"}}, int64[1] to = {{-1}}>
+        {{ at = ArgMax <axis = 1> (x) row = {ML}.ArrayFeatureExtractor(names, at)
+        y = Reshape(row, to) }}""",
+        ROWS[:2],
+    ),
     "a sequence out": (
         "g (float[n, 2] x) => (seq(float[n, 2]) y) { z = Neg(x) y = SequenceConstruct(x, z) }",
         ROWS,
@@ -98,7 +104,8 @@ def test_as_on_onnx_runtime(case):
 
 def test_labels_and_maps_take_no_step_in_python():
     model = pickle.loads(pickle.dumps(lw.load(model_of(ZIPPED))))
-    assert {step.runs_on for step in model.steps()} == {"kernel"}
+    steps = model.steps() + lw.load(model_of(CASES["labels from a table"][0])).steps()
+    assert {step.runs_on for step in steps} == {"kernel"}
     assert "'chances': sequence of map from string to float32" in repr(model)
     label, chances = model([[2, 1]])
     assert (label.tolist(), chances) == (["z"], [{"a": -3, "z": 2, "é": 1}])

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from lanewise.formats.onnx.signatures import Maps, TensorList, Value
 from lanewise.formats.onnx.structure import Body, Call, Declared
 from lanewise.graph import Builder, NDArray, OpenSizeError, Tensor, TensorInfo
@@ -18,6 +20,7 @@ from lanewise.graph.tensor import F32, I64, Container
 from lanewise.ops.long_tail import OnNumpy
 
 _ZIP = "ai.onnx.ml.ZipMap"
+_MOVING = ("Identity", "Reshape", "ai.onnx.ml.ArrayFeatureExtractor")
 #: How many outputs the format gives these. Their translations add one, for the first's numbers.
 _LABELLING = {
     "ai.onnx.ml.LinearClassifier": 2,
@@ -72,26 +75,43 @@ class Labelled:
 
 
 def with_numbers_named(main: Body) -> tuple[Body, Mapping[str, Labelled]]:
-    """The body with names for the numbers behind its outputs, and those by the outputs' names."""
-    makers = {call.outputs[0]: call for call in main.calls if call.outputs}
-    found: dict[str, Labelled] = {}
-    changed: dict[Call, Call] = {}
+    """The body with names for the numbers behind its outputs, and those by the outputs' names.
+
+    Labels come from an operator or a constant. The calls that move them get twins for the numbers.
+    """
+    makers = {call.outputs[0]: call for call in main.calls if call.outputs and call.inputs}
+    calls: dict[object, Call] = {call: call for call in main.calls}
+    constants, found = dict(main.constants), {}
     for output in main.outputs:
-        call = makers.get(output.name)
-        while call and call.operator == "Identity" and call.inputs:
-            call = makers.get(call.inputs[0])
-        if call and len(call.outputs) <= _LABELLING.get(call.operator, 0):
-            name = f"the numbers of {call.outputs[0]}"
-            if (labels := _labels_of(call)) and name not in main.defined:
-                spare = [""] * (_LABELLING[call.operator] - len(call.outputs))
-                changed[call] = replace(call, outputs=(*call.outputs, *spare, name))
-                found[output.name] = Labelled(name, labels, _maps(output.name, call, labels))
-    calls = tuple(changed.get(call, call) for call in main.calls)
-    return replace(main, calls=calls) if changed else main, found
+        name, moves = output.name, list[Call]()
+        while (call := makers.get(name)) and call.operator in _MOVING:
+            name, moves = call.inputs[0], [call, *moves]
+        table, container = main.constants.get(name), None
+        if call and (labels := _labels_of(call)):
+            spare = [""] * (_LABELLING[call.operator] - len(call.outputs))
+            calls[call] = replace(call, outputs=(*call.outputs, *spare, _numbers(name)))
+            container = _maps(output.name, call, labels)
+        elif table is not None and table.dtype == OBJECT and (labels := tuple(table.flat)):
+            constants[_numbers(name)] = np.arange(table.size).reshape(table.shape)
+        else:
+            continue
+        if not container or all(move.operator == "Identity" for move in moves):
+            for move in moves:
+                inputs, result = move.inputs, _numbers(move.outputs[0])
+                twin = replace(move, inputs=(_numbers(inputs[0]), *inputs[1:]), outputs=(result,))
+                calls[result] = twin
+            found[output.name] = Labelled(_numbers(output.name), labels, container)
+    return replace(main, calls=tuple(calls.values()), constants=constants) if found else main, found
+
+
+def _numbers(name: str) -> str:
+    return f"the numbers behind {name}"
 
 
 def _labels_of(call: Call) -> tuple[int | str, ...]:
     """A classifier's if they are strings, or the keys of maps."""
+    if len(call.outputs) > _LABELLING.get(call.operator, 0):
+        return ()
     is_zip = call.operator == _ZIP
     for name in ("classlabels_strings", "classlabels_int64s")[: 1 + is_zip]:
         labels = name in call.attributes and call.attributes[name].value
