@@ -48,6 +48,7 @@ def test_the_lowest_bits_come_first():
     assert unpacked(np.uint8([0b11100100]), 2).tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(examples(2)))
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_product_matches_its_definition(kind, seed):

@@ -144,6 +144,7 @@ def test_a_part_of_each_head_is_turned(shape, width):
     check_with_peer(*one_node("com.microsoft.RotaryEmbedding", *operands, **attributes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queries", [1, 70])
 @pytest.mark.parametrize(
     ("counts", "attributes"),

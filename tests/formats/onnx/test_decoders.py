@@ -40,6 +40,7 @@ def quantised(cache, kind, scale):
     return (*[None] * 5, scale, 2 * scale), {"cache": cache, "kv_cache_bit_width": bits, **kinds}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queries", [1, 6])
 @pytest.mark.parametrize(
     ("more", "attributes"),
@@ -107,6 +108,7 @@ def test_a_length_past_the_cache_is_an_error():
         lw.load(data).run(feeds | {"x5": I32([8])})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("queries", "total"), [(40, 40), (1, 50)])
 def test_sparse_attention(queries, total):
     q, k, v = (floats(2, queries, heads * 16) for heads in (4, 2, 2))
@@ -196,7 +198,7 @@ FORMS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("target", [None, "reference"])
+@pytest.mark.parametrize("target", [pytest.param(None, marks=pytest.mark.slow), "reference"])
 @pytest.mark.parametrize(("operator", "operands", "attributes", "tolerance"), FORMS)
 def test_an_operator_agrees_with_onnx_runtime(operator, operands, attributes, tolerance, target):
     data, feeds = one_node(f"com.microsoft.{operator}", *operands, **attributes)
