@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pickle
@@ -166,6 +167,9 @@ def test_an_input_that_is_not_given_ends_the_job_before_any_row(lanewise):
 def test_memory_does_not_grow_with_the_files(lanewise):
     def peak(count):
         make_photos(count)
+        # Pillow's tuples would fill Python's free list, and look like growth. So fill it first.
+        gc.collect()
+        [(number,) * 4 for number in range(2000)]
         tracemalloc.start()
         try:
             lanewise(*RUN, "-o", f"{count}.jsonl")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,11 @@ from lanewise.compat.onnxruntime.errors import raising
 from lanewise.compat.onnxruntime.values import OrtValue, OrtValueVector, array_at, described
 from lanewise.graph import NDArray
 
-if TYPE_CHECKING:
-    from lanewise.compat.onnxruntime.session import InferenceSession
-
 
 class IOBinding:
     """What is bound is not copied: a run reads and writes the caller's memory."""
 
-    def __init__(self, session: InferenceSession | None = None) -> None:
+    def __init__(self, session: object = None) -> None:
         self.inputs: dict[str, Any] = {}
         #: Where each result is to be written, or None for a new array.
         self.destinations: dict[str, NDArray | None] = {}
