@@ -44,7 +44,8 @@ CASES = {
         ROWS,
     ),
     "labels from a table": (
-        f"""g (float[n, 2] x) => (string[n] y) <string[2] names = {{"b", "a"}}, int64[1] to = {{-1}}>
+        f"""g (float[n, 2] x) => (string[n] y)
+        <string[2] names = {{"b", "a"}}, int64[1] to = {{-1}}>
         {{ at = ArgMax <axis = 1> (x) row = {ML}.ArrayFeatureExtractor(names, at)
         y = Reshape(row, to) }}""",
         ROWS[:2],
