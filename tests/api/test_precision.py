@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api.tuning.errors import error_of
+from lanewise.api.tuning.errors import error_of, squared_distance
 from lanewise.api.tuning.search import after, cheapest_first
 from lanewise.api.tuning.survey import Way
 from lanewise.base.precision import Allowance
@@ -102,6 +102,18 @@ def test_where_nothing_can_be_narrowed_it_says_so(plain):
         assert "no layer can be narrowed" in str(same.recipe)
         assert same.precision == "float32"
         assert error_of(same.run(sample), model.run(sample)) == 0
+
+
+def test_zeros_show_no_error_and_so_narrow_nothing(plain):
+    zeros = {"x": X["x"] * 0}
+    assert lw.tune(plain, [zeros] * 2, tolerance=1e-3).precision == "float32"
+    late = lw.tune(plain, [*[zeros] * 3, *SAMPLES[:3]], tolerance=0.011)
+    assert late.precision == "tuned"
+    assert error_of(late.run(X), plain.run(X)) < 0.012
+
+
+def test_a_nan_does_not_hide_the_errors_beside_it():
+    assert squared_distance(np.float32([np.nan, 3, np.inf]), np.float32([np.nan, 1, np.inf])) == 4
 
 
 def test_layers_in_branches_are_tuned():

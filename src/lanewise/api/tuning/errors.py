@@ -36,7 +36,8 @@ def relative_error(y: NDArray, truth: NDArray) -> float:
 
 
 def squared_distance(y: NDArray, truth: NDArray) -> float:
+    """Over the finite numbers."""
     with np.errstate(invalid="ignore", over="ignore"):
         difference = (y - truth).ravel()
-        total = float(np.einsum("i,i", difference, difference, dtype=float))
-    return total if math.isfinite(total) else 0.0
+    difference[~np.isfinite(difference)] = 0
+    return float(np.einsum("i,i", difference, difference, dtype=float))

@@ -61,6 +61,11 @@ class Call:
     sizes: dict[str, int]
     result: NDArray
 
+    @property
+    def shows_rounding(self) -> bool:
+        """Zeros, such as a first state, are exact in any arithmetic."""
+        return bool(self.operands[0].any())
+
     def result_with(self, allowed: Allowance) -> NDArray:
         return self.layer.run(allowed, self.operands, self.sizes)
 

@@ -57,9 +57,10 @@ class _Findings:
 
     def ways(self) -> list[Way]:
         """The layers after it are taken to magnify every error of its results alike."""
-        best = self.best()
-        gain = fmean(self.model_errors or [_HOPELESS]) / (self.own_errors[best[-1]] or 1)
-        ways = [(FLOAT32, 0.0), *((x, gain * self.own_errors[x]) for x in best)]
+        ways = [(FLOAT32, 0.0)]
+        if best := self.best():
+            gain = fmean(self.model_errors or [_HOPELESS]) / (self.own_errors[best[-1]] or 1)
+            ways += [(x, gain * self.own_errors[x]) for x in best]
         return [Way(x, self.cycles[x.arithmetic], variance) for x, variance in ways]
 
 
@@ -93,7 +94,8 @@ class Survey:
         firsts: dict[str, int] = {}
 
         def keep(call: Call) -> None:
-            firsts.setdefault(call.layer.name, len(results))
+            if call.shows_rounding and self._found[call.layer.name].own_errors:
+                firsts.setdefault(call.layer.name, len(results))
             results.append(call.result)
 
         sample = self._samples[at]
@@ -113,7 +115,7 @@ class Survey:
         with progress("looking for outliers", len(samples)) as advance:
             for sample in samples:
                 users.append(set())
-                self.run(sample, watch=lambda call: users[-1].add(self._note(call)))
+                self.run(sample, watch=lambda call: self._note(call, users[-1]))
                 advance()
         trials = _trials(users)
         with progress("rounding each layer", len(trials)) as advance:
@@ -126,14 +128,15 @@ class Survey:
         for at, names in trials.items():
             self.follow(at, names)
 
-    def _note(self, call: Call) -> str:
+    def _note(self, call: Call, users: set[str]) -> None:
         layer, found = call.layer, self._found[call.layer.name]
         found.layers[layer] = None
         for arithmetic, cycles in call.cycles().items():
             found.cycles[arithmetic] += cycles
         if can_smooth(layer.node):
             found.powers[layer] = found.powers.get(layer, 0) + fourth_powers(call.operands[0])
-        return layer.name
+        if call.shows_rounding:
+            users.add(layer.name)
 
     def _compare(self, sample: Sample, names: set[str]) -> None:
         def compare(call: Call) -> None:
@@ -146,7 +149,7 @@ class Survey:
 
 
 def _trials(users: Sequence[set[str]]) -> dict[int, set[str]]:
-    """By sample, the layers to try on it. Branches may keep some from the first samples."""
+    """By sample, the layers to try on it. Branches or zeros may keep some from the first ones."""
     times, trials = Counter[str](), {}
     for at, names in enumerate(users):
         if wanted := {name for name in names if times[name] < _TRIED_SAMPLES}:
