@@ -34,3 +34,11 @@ def test_a_hidden_key_has_no_effect(target, dot):
     k[3], v[8], v[13] = np.nan, np.inf, 1e30
     got, expected = results(Attention(0.25, causal=True, past=6, dot=dot), target, q, k, v, seen)
     assert error(got, expected) < ERRORS[dot.name]
+
+
+@pytest.mark.parametrize(("target", "dot"), HALVES[:2])
+def test_a_value_behind_a_low_score_spoils_no_others(target, dot):
+    q, k, v, mask = noise(13, 8), noise(21, 8), noise(21, 8) + 1, np.zeros(21, "f4")
+    v[13], mask[13] = 1e6, -1e9
+    got, expected = results(Attention(0.25, dot=dot), target, q, k, v, mask)
+    assert error(got, expected) < ERRORS[dot.name]

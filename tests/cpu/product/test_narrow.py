@@ -101,11 +101,20 @@ def test_the_largest_sums_are_exact(target, dot):
     np.testing.assert_allclose(got, x @ signs, atol=150 * ERRORS[dot.name])
 
 
-@pytest.mark.parametrize(("target", "dot"), [x for x in WAYS if x.values[1] in (INT16, BFLOAT16)])
+@pytest.mark.parametrize(("target", "dot"), [x for x in WAYS if x.values[1] == BFLOAT16])
 def test_a_product_of_two_activations(target, dot):
     a, b = noise(2, 5, 34), noise(2, 34, 19)
     got = run(lambda builder, a, b: builder.apply(MatMul(), a, b), target, dot, a, b)
     assert error(got, a @ b) < ERRORS[dot.name]
+
+
+@pytest.mark.parametrize("target", [TARGETS[0], *_PLAIN[:1]])
+def test_large_values_that_meet_zeros_spoil_no_others(target):
+    a, b = noise(256, 256), noise(256, 256)
+    a[:, 200:], b[200:] = 0, 1e6
+    graph = graph_of(lambda builder, a, b: builder.apply(MatMul(), a, b), a, b)
+    (got,) = compiled(graph, target, precision="16-bit").run([a, b])
+    assert error(got, a @ b) < ERRORS["bfloat16"]
 
 
 @pytest.mark.skipif(INT16 not in narrow_dots(find_target()), reason="int16 is no quicker here")

@@ -194,7 +194,7 @@ def _with_rounded(plan: Plan, heads: Heads[View]) -> Heads[View]:
     rounded_k = View.fresh((*k.shape[:-1], by_key.record), I32)
     run_rounding(plan, k, rounded_k, by_key)
     heads = replace(heads, rounded_k=rounded_k.broadcast_to((*outer, keys, by_key.record)))
-    if not _rounds_values(heads.dot, heads.skips_zeros):
+    if not _rounds_values(heads.dot, may_hide=bool(heads.masks) or heads.past is not None):
         return replace(heads, v=_in_one_run(plan, heads.v))
     each = (ceil_div(keys, KEY_BLOCK), by_column.record, v.shape[-1])
     rounded_v = View.fresh((*v.shape[:-2], *each), I32)
@@ -203,9 +203,9 @@ def _with_rounded(plan: Plan, heads: Heads[View]) -> Heads[View]:
     return replace(heads, rounded_v=rounded_v.broadcast_to((*outer, *each)))
 
 
-def _rounds_values(dot: Dot, skips_zeros: bool) -> bool:
+def _rounds_values(dot: Dot, *, may_hide: bool) -> bool:
     """A hidden value must have no effect, and so can't share a scale with others."""
-    return dot == BFLOAT16 or not skips_zeros
+    return dot == BFLOAT16 or not may_hide
 
 
 def attention_options(node: Node, target: Cpu) -> list[Option]:
@@ -217,11 +217,10 @@ def attention_options(node: Node, target: Cpu) -> list[Option]:
     if queries < target.lanes or not 0 < depth <= _DEEPEST or k.shape[-1] != depth:
         return []
     scores = math.prod(outer) * ceil_div(queries, target.lanes) * keys
-    skips_zeros = (op.causal or any(x.dtype == BOOL for x in masks)) and not op.fills
     options = [Option(None, scores * (costs.softmax + (depth + width) / PIPES))]
     for dot in (x for x in narrow_dots(target) if x.depth == 2):
         rounding, each = Rounding.of(dot, depth, depth), costs.dot(dot, target) / dot.depth
-        values = each if _rounds_values(dot, skips_zeros) else 1 / PIPES
+        values = each if _rounds_values(dot, may_hide=bool(masks) or op.causal) else 1 / PIPES
         a_score = (
             costs.softmax
             + depth * each

@@ -34,7 +34,8 @@ def product_options(node: Node, target: Cpu) -> list[Option]:
     times = typical(node.output.size) / max(typical(product(layer.out.shape)), 1)
     for dot in narrow_dots(target):
         fits = depth >= _LEAST_STEPS * dot.depth and (dot != BFLOAT16 or depth % 2 == 0)
-        if not fits or not (has_constant_weights or dot in (BFLOAT16, INT16)):
+        # Integers share a scale. Only constant weights show which of a block's terms are large.
+        if not fits or not (has_constant_weights or dot == BFLOAT16):
             continue
         rounding = Rounding.of(dot, depth, _most_values(dot, depth))
         *taps, _, channels = layer.weights.shape
