@@ -17,7 +17,7 @@ RECIPE_VERSION = 1
 #: VNNI needs for exact sums.
 ARITHMETICS = ("float32", "int16", "bfloat16", "int8", "paired-int8")
 #: The last of those that each word allows.
-WORDS = {"float32": "float32", "16-bit": "bfloat16", "8-bit": "paired-int8"}
+COARSEST = {"float32": "float32", "16-bit": "bfloat16", "8-bit": "paired-int8"}
 #: An outlier channel is divided by up to two to this power.
 MOST_SHIFT = 12
 _LARGEST_FILE = 64 << 20
@@ -120,17 +120,17 @@ class Recipe:
         return "\n".join([*titles, *rows, _printable(self.summary())])
 
 
-#: One of `WORDS`, or a recipe.
+#: A key of `COARSEST`, or a recipe.
 Precision: TypeAlias = str | Recipe
 
 
 def checked_precision(given: Any, name: str = "precision") -> Precision:
     """A path is read now, so that what a model was loaded with can't change behind it."""
-    if isinstance(given, Recipe) or (isinstance(given, str) and given in WORDS):
+    if isinstance(given, Recipe) or (isinstance(given, str) and given in COARSEST):
         return given
     if not isinstance(given, str | os.PathLike) or not os.path.isfile(given):  # noqa: PTH113 - Path's may raise.
         raise ArgumentError(
-            f"{name} is {given!r}, but must be {', '.join(map(repr, WORDS))} or a recipe's path"
+            f"{name} is {given!r}, but must be {', '.join(map(repr, COARSEST))} or a recipe's path"
         )
     try:
         with Path(given).open("rb") as stream:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lanewise.base.precision import ARITHMETICS, WORDS, Allowance, Precision
+from lanewise.base.precision import ARITHMETICS, COARSEST, Allowance, Precision
 from lanewise.graph import Graph, NDArray, Node, Op, Tensor, constant
 from lanewise.graph.dims import is_fixed
 from lanewise.graph.tensor import F32, F64
@@ -52,7 +52,7 @@ def narrow(graph: Graph, precision: Precision, options: Options) -> Graph:
     if precision == "float32":
         return graph
     listed = {} if isinstance(precision, str) else dict(precision.layers)
-    others = Allowance(WORDS[precision] if isinstance(precision, str) else "float32")
+    others = Allowance(COARSEST[precision] if isinstance(precision, str) else "float32")
     graph = expose_layers(graph)
     names, inputs = layer_names(graph), dict[tuple[object, ...], Tensor]()
 
@@ -153,7 +153,9 @@ def narrowed(
         filters = filters_of(node)
         if rounding.dot != BFLOAT16:
             factors = channel_factors(filters, outliers)
-        records = rounding.weights(filters if factors is None else filters / factors[:, None])
+        if factors is not None:
+            filters = filters / np.where(factors, factors, 1)[:, None]
+        records = rounding.weights(filters)
         shape = weights.data.swapaxes(-1, depth_axis(op)).shape
         records = records.reshape(*shape[:-1], records.shape[-1])
         weights = constant(records.swapaxes(-1, depth_axis(op)))
@@ -183,6 +185,7 @@ def channel_factors(filters: NDArray, outliers: Sequence[tuple[int, int]] = ()) 
 
     An integer's error follows the largest numbers of its block. Once every channel's weights are
     about as large, those are the largest terms too, so the error is small beside the sum's own.
+    A channel without weights gets 0.
     """
     lengths = np.sqrt(np.einsum("goi,goi->gi", filters, filters, dtype=F64))
     with np.errstate(divide="ignore"):
@@ -192,7 +195,7 @@ def channel_factors(filters: NDArray, outliers: Sequence[tuple[int, int]] = ()) 
     for channel, shift in outliers:
         if channel < shifts.size:  # Pruning may leave fewer on one path than on another.
             shifts.flat[channel] -= shift
-    return np.exp2(shifts).astype(F32) if shifts.any() else None
+    return (np.exp2(shifts) * (lengths > 0)).astype(F32) if shifts.any() else None
 
 
 def _as_bfloat16(b: Rewriter, x: Tensor) -> Tensor:

@@ -93,6 +93,13 @@ def test_rows_keep_to_themselves_whatever_they_hold(target, dot):
     assert not np.isfinite(got[9:]).any()
 
 
+@pytest.mark.parametrize(("target", "dot"), WAYS[:3])
+def test_an_input_without_weights_may_be_of_any_size(target, dot):
+    weights, x = noise(150, 20), noise(13, 150)
+    weights[7], x[:, 7] = 0, 1e18
+    assert error(run(times(weights), target, dot, x), x @ weights) < 1.5 * ERRORS[dot.name]
+
+
 @pytest.mark.parametrize(("target", "dot"), WAYS)
 def test_the_largest_sums_are_exact(target, dot):
     signs = np.where(rng.random((150, 20)) < [0, 1, *[0.5] * 18], 1, -1).astype("f4")
