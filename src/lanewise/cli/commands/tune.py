@@ -61,6 +61,8 @@ def command(
         feeds.add_file(file)
     if not each and shared.arrays:
         each = [shared]
+    if not each:
+        raise lw.ArgumentError("there are no samples: give a few files of real inputs, or a folder")
     recipe = lw.tune(loaded, [feeds.complete() for feeds in each], tolerance).recipe
     assert recipe is not None
     if output:
