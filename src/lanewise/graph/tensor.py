@@ -81,7 +81,7 @@ class OnDevice:
 
 
 def is_bfloat16(dtype: DType) -> bool:
-    """NumPy has it only from the package ml_dtypes, which comes with onnx."""
+    """NumPy has it only from the package ml_dtypes."""
     return dtype.kind == "V" and dtype.name == "bfloat16"
 
 

@@ -1,7 +1,10 @@
 """Weights in each of the format's encodings."""
 
+import pickle
+
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import lanewise as lw
 from lanewise.formats.tflite import schema
@@ -134,3 +137,18 @@ def test_a_cast_to_bfloat16_rounds():
     main.connect([x], [y])
     data = model.to_bytes()
     assert_close(ours(data, [values]), litert(data, [values]), error=0)
+
+
+@pytest.mark.parametrize("target", [None, "reference"])
+def test_bfloat16_in_and_out(target):
+    model, values = Assembler(), np.float32([1.1, 0.3, -3.7, 300.1]).astype(bfloat16)
+    main = model.subgraph()
+    x, bent, y = (main.tensor((4,), "bfloat16") for _ in range(3))
+    main.operator("TANH", [x], [bent])
+    main.operator("MAXIMUM", [x, bent], [y])
+    main.connect([x], [y])
+    (expected,) = litert(data := model.to_bytes(), [values])
+    loaded = lw.load(data, target=target)
+    assert target or {step.runs_on for step in loaded.steps()} == {"kernel"}
+    for each in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert (each(values).dtype, each(values).tolist()) == (bfloat16, expected.tolist())

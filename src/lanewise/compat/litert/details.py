@@ -17,7 +17,7 @@ def _ints(values: Any) -> NDArray:
 
 def _scalar_type(tensor: schema.Tensor) -> type:
     if tensor.type in schema.DTYPES:
-        return schema.DTYPES[tensor.type].type
+        return schema.outer_dtype(tensor.type).type
     return np.bytes_ if tensor.type == schema.TYPES.index("string") else np.object_
 
 

@@ -254,7 +254,7 @@ class Subgraph:
         if self._outputs and index not in self._inner and index in self._computed():
             self._compute(index)
         if index not in self._inner:
-            self._inner[index] = np.zeros(self.shape(index), schema.DTYPES[stored.type])
+            self._inner[index] = np.zeros(self.shape(index), schema.outer_dtype(stored.type))
         return self._inner[index]
 
     def copy_of(self, index: int) -> Any:

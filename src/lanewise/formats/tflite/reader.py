@@ -21,6 +21,8 @@ from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Source, Tenso
 from lanewise.graph.dims import symbol
 from lanewise.graph.interpreter import Evaluator, interpret, known
 from lanewise.graph.source import Compile, GeneralPath, StateValues
+from lanewise.graph.tensor import is_bfloat16
+from lanewise.ops.bfloat16 import FromBfloat16, ToBfloat16
 
 
 def read_tflite(data: bytes, subgraph: int = 0) -> TfliteSource:
@@ -62,7 +64,7 @@ class TfliteSource(Source):
         def run(arrays: Sequence[NDArray], values: StateValues) -> Sequence[NDArray]:
             scope = self._scope(Evaluator())
             scope.variables.current = values
-            translate(scope, [*map(known, arrays)])
+            _translate_from_outside(scope, [*map(known, arrays)])
             graph = self._finished(scope, [], outputs)
             befores = [values.get(state.key, state.initial) for state in graph.states]
             results = interpret(graph, befores)
@@ -75,7 +77,7 @@ class TfliteSource(Source):
 
     def translated(self, inputs: Sequence[Tensor]) -> Scope:
         scope = self._scope(Builder())
-        translate(scope, inputs)
+        _translate_from_outside(scope, inputs)
         return scope
 
     def initialised_by(self, subgraph: int) -> dict[Key, NDArray]:
@@ -91,7 +93,7 @@ class TfliteSource(Source):
         self, scope: Scope, inputs: Sequence[Tensor], names: Sequence[str] | None
     ) -> Graph:
         wanted = self.subgraph.outputs if names is None else map(self._index_of, names)
-        results = [scope.tensor(index) for index in wanted]
+        results = [_for_outside(scope, index) for index in wanted]
         states = scope.variables.states()
         for key, state in states.items():
             try:
@@ -118,11 +120,13 @@ class TfliteSource(Source):
 
     def _info(self, index: int) -> TensorInfo:
         tensor = self.subgraph.tensors[index]
-        kind = schema.TYPES[tensor.type]
-        if kind != str(schema.DTYPES.get(tensor.type)):
+        if tensor.type not in schema.DTYPES or tensor.type in schema.PACKED_BITS:
+            kind = schema.TYPES[tensor.type]
             raise UnsupportedError(f"{tensor.name!r} is an input or output of type {kind}")
         shape = tuple(None if size < 0 else size for size in tensor.shape_signature or tensor.shape)
-        return TensorInfo(self.names[index], shape, schema.DTYPES[tensor.type], quant_of(tensor))
+        return TensorInfo(
+            self.names[index], shape, schema.outer_dtype(tensor.type), quant_of(tensor)
+        )
 
     def _inferred_outputs(self) -> tuple[TensorInfo, ...]:
         """For a file that leaves its outputs' shapes out, as converters do for custom operators."""
@@ -143,6 +147,19 @@ class TfliteSource(Source):
             replace(info, shape=tuple(n if isinstance(n, int) else None for n in result.shape))
             for info, result in zip(self.outputs, results, strict=True)
         )
+
+
+def _translate_from_outside(scope: Scope, inputs: Sequence[Tensor]) -> None:
+    """Inside the graph, bfloat16 is held as float32."""
+    apply = scope.builder.apply
+    translate(scope, [apply(FromBfloat16(), x) if is_bfloat16(x.dtype) else x for x in inputs])
+
+
+def _for_outside(scope: Scope, index: int) -> Tensor:
+    y = scope.tensor(index)
+    if (code := scope.subgraph.tensors[index].type) != schema.BFLOAT16:
+        return y
+    return scope.builder.apply(ToBfloat16(schema.outer_dtype(code)), y)
 
 
 def _unique_names(tensors: Sequence[schema.Tensor]) -> list[str]:

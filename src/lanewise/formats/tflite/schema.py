@@ -45,6 +45,16 @@ DTYPES: dict[int, DType] = {
     if name not in ("string", "resource", "variant", "float8_e4m3fn", "float8_e5m2")
 }
 
+
+def outer_dtype(code: int) -> DType:
+    """The type in which callers give and get a tensor of numbers."""
+    if code != BFLOAT16:
+        return DTYPES[code]
+    from ml_dtypes import bfloat16
+
+    return np.dtype(bfloat16)
+
+
 BLOCKWISE = 2
 _DETAILS = Union(
     {BLOCKWISE: Table({"scales": INT, "zero_points": INT, "block_size": INT, "block_shape": INTS})}
