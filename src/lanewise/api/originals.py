@@ -20,18 +20,22 @@ _MOST_HELD_BYTES = 8 << 20
 _COPIES_THAT_FIT = 16
 #: File systems' clocks tick: every few milliseconds, or those without fractions every two seconds.
 _FINE_TICK_NS, _COARSE_TICK_NS = 50_000_000, 3_000_000_000
+#: On Windows `st_ctime` is the time of creation, so only reading a file tells it from another.
+_HAS_TIME_OF_CHANGE = os.name != "nt"
 
 
 def digest_of(file: BinaryIO) -> str:
     """The SHA-256 of an open file. The cache has it until the file changes."""
     disk, now, status = DiskCache("models"), time.time_ns(), os.fstat(file.fileno())
-    if parts := disk.read(name := _stamp(status)):
+    name = _stamp(status)
+    if _HAS_TIME_OF_CHANGE and (parts := disk.read(name)):
         return parts[0].tobytes().hex()
     file.seek(0)
     digest = hashlib.file_digest(cast("io.BufferedReader", file), "sha256")
     # A second write within the same tick would leave the same stamp.
     tick = _FINE_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
-    if now - status.st_ctime_ns > tick and _stamp(os.fstat(file.fileno())) == name:
+    is_settled = _HAS_TIME_OF_CHANGE and now - status.st_ctime_ns > tick
+    if is_settled and _stamp(os.fstat(file.fileno())) == name:
         disk.write(name, [digest.digest()])
     return digest.hexdigest()
 
