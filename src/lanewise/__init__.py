@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lanewise.api.exports import *  # noqa: F403
+    from lanewise.api.names import *  # noqa: F403
 else:
     from lanewise.base.forking import no_fork as _no_fork
 
@@ -32,7 +32,7 @@ else:
 
     @_no_fork()
     def __getattr__(name):
-        home = "base.errors" if name in _ERRORS else _APART.get(name, "api.exports")
+        home = "base.errors" if name in _ERRORS else _APART.get(name, "api.names")
         # `from lanewise import lang` asks here first, perhaps halfway through another import.
         is_public = name.isidentifier() and name[0] != "_" and not find_spec(f"{__name__}.{name}")
         if is_public or name == "__all__":

@@ -8,7 +8,7 @@ from lanewise.cpu.schedule.tables import plan
 from lanewise.graph.tensor import I32
 from lanewise.lang.dots import INT8, INT16, MOST_PAIR_WEIGHT, UINT8, UINT8_IN_PAIRS
 from lanewise.lang.families import target_for
-from lanewise.lang.narrowing import nearest_int32, saturate
+from lanewise.lang.saturation import nearest_int32, saturate
 from lanewise.llvm.compiler import compile_assembly
 from lanewise.ops.integer_products import IntegerConv
 from lanewise.ops.requantization import LookUp

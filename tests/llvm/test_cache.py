@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
+from lanewise.base import disk_cache as cache
+from lanewise.base.disk_cache import DiskCache
 from lanewise.base.memory import address_of
 from lanewise.lang.control import finish
 from lanewise.lang.host import find_target
-from lanewise.llvm import cache, code
-from lanewise.llvm.cache import DiskCache
+from lanewise.llvm import code
 from tests.processes import python
 
 PARTS = [b"first", b"", bytes(range(70))]
@@ -101,7 +102,7 @@ def test_among_many_writers_a_reader_sees_only_whole_entries(entry):
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_entry_and_in_time_nothing_else(entry):
     program = """
 import resource, signal
-from lanewise.llvm.cache import DiskCache
+from lanewise.base.disk_cache import DiskCache
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import cast
 
 from lanewise.api.originals import Original, is_large, read_file
+from lanewise.base.disk_cache import DiskCache
 from lanewise.base.errors import ModelError
 from lanewise.base.settings import is_dumping
 from lanewise.formats.custom import USER_OPERATORS, may_use_user_operators
-from lanewise.formats.detection import read_model
 from lanewise.formats.onnx.external import ExternalData
+from lanewise.formats.reading import read_model
 from lanewise.graph import Graph, Source, Tensor, TensorInfo
 from lanewise.graph.source import Compile, GeneralPath
-from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.plans import PlanCache, entry_name, fetch, store
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.api.backends import compile
 from lanewise.api.outputs import as_returned, checked_out, checked_outs
-from lanewise.api.patterns import Template, open_shape
 from lanewise.api.places import written_on_device
+from lanewise.api.size_patterns import Template, open_shape
 from lanewise.base import limits, scopes, settings
 from lanewise.base.errors import ArgumentError, needing_memory
 from lanewise.graph import Builder, Graph, NDArray, OpenSizeError, Tensor

@@ -6,8 +6,8 @@ from types import NoneType
 from typing import Any, TypeAlias
 
 from lanewise.api.compiled import attempted, exact, general, gpu_machine, in_force, results_of
-from lanewise.api.patterns import templates
 from lanewise.api.places import are_on_device
+from lanewise.api.size_patterns import templates
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, NDArray, Tensor
 from lanewise.runtime.cpython.calls import Form, as_passed, dense
@@ -20,7 +20,7 @@ from lanewise.tracing.traced import Traced, record
 _KEPT_OPERATORS = 64
 _KEPT_EXECUTABLES = 128
 
-#: One pattern for each operand, as `api.patterns` describes, of which the last stands for any
+#: One pattern for each operand, as `api.size_patterns` describes, of which the last stands for any
 #: further ones. Or a function of the operands' shapes that returns them.
 Patterns: TypeAlias = Sequence[str] | Callable[..., Sequence[str]]
 

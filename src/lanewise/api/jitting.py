@@ -6,8 +6,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from lanewise.api.compiled import attempted, exact, general, gpu_machine, in_force, results_of
-from lanewise.api.patterns import Template, templates
 from lanewise.api.places import are_on_device
+from lanewise.api.size_patterns import Template, templates
 from lanewise.base.errors import ArgumentError
 from lanewise.base.recent import Recent
 from lanewise.graph import NDArray

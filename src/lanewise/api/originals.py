@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from lanewise.base.disk_cache import DiskCache, read_entry
 from lanewise.base.errors import ModelError
-from lanewise.llvm.cache import DiskCache, read_entry
 
 #: A larger file is not worth its memory, since a cached model seldom needs it again.
 _MOST_HELD_BYTES = 8 << 20

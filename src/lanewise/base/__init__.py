@@ -1,1 +1,1 @@
-"""Errors, settings and small helpers that every other package may use."""
+"""Errors, settings, the disk cache and small helpers that every other package may use."""

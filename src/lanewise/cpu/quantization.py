@@ -12,7 +12,7 @@ from lanewise.lang import Array, Running, Work, convert, kernel, target
 from lanewise.lang.index import least
 from lanewise.lang.isa import isa
 from lanewise.lang.lanes import unrolled_vectors, vector_groups, vectors
-from lanewise.lang.narrowing import nearest_int32
+from lanewise.lang.saturation import nearest_int32
 from lanewise.lang.vec import clamp, is_nan, maximum, minimum, select
 from lanewise.ops.dynamic_quantization import FitRange
 from lanewise.ops.requantization import TABLE, LookUp

@@ -22,8 +22,8 @@ from lanewise.lang.index import least
 from lanewise.lang.isa import isa
 from lanewise.lang.lanes import vectors
 from lanewise.lang.launch import unravel
-from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.lang.reductions import Combine, across_each, pairwise
+from lanewise.lang.saturation import nearest_int32, saturate
 from lanewise.lang.shuffles import lane, registers_of
 from lanewise.lang.vec import fma, maximum, sqrt
 from lanewise.ops.rounded import INT16_LENGTH, Rounding, RoundRows, reciprocal_of

@@ -1,1 +1,1 @@
-"""Model files to graphs and back, with every check of the file."""
+"""Model files to graphs, with every check of the file."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from lanewise.base.disk_cache import DiskCache
 from lanewise.base.forking import no_fork
 from lanewise.base.progress import progress
 from lanewise.base.settings import dump, is_dumping
@@ -19,7 +20,6 @@ from lanewise.lang.launch import FOREIGN
 from lanewise.lang.system import function
 from lanewise.llvm import compiler
 from lanewise.llvm.build import TRACED, build_of
-from lanewise.llvm.cache import DiskCache
 
 
 class Unit(Protocol):

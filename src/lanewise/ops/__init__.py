@@ -1,1 +1,1 @@
-"""Each operator in one place: its shape rule, its NumPy reference and its lowering."""
+"""What each operator means: its shape rule, NumPy reference and vector formula."""

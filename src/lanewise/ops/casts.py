@@ -10,7 +10,7 @@ from lanewise.graph import Builder, Checks, DType, NDArray, Op, OpenSizeError, Q
 from lanewise.graph.dims import fixed
 from lanewise.graph.tensor import F32, F64, I32, I64
 from lanewise.lang import Vec, clamp, convert, is_nan, register_type, select
-from lanewise.lang.narrowing import nearest_int32, saturate
+from lanewise.lang.saturation import nearest_int32, saturate
 from lanewise.lang.vec import round_even
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.movement import Parameter

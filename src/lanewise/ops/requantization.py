@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.graph import Checks, DType, NDArray, Op, Tensor
 from lanewise.graph.tensor import F32, I8, U8
 from lanewise.lang import Vec, fma
-from lanewise.lang.narrowing import nearest_int32, saturate
+from lanewise.lang.saturation import nearest_int32, saturate
 from lanewise.ops.elementwise import Elementwise, elementwise
 
 #: The entries of a table of bytes.

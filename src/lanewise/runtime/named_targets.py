@@ -6,10 +6,10 @@ notes the sizes that a model was planned with, and later processes take those fo
 
 from dataclasses import astuple, replace
 
+from lanewise.base.disk_cache import DiskCache
 from lanewise.lang import Target
 from lanewise.lang.families import common_name
 from lanewise.lang.host import find_target
-from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.plans import entry_name, fetch, store
 
 

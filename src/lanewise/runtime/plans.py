@@ -15,11 +15,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from lanewise.base import limits
+from lanewise.base.disk_cache import LEAST_MAPPED_BYTES, DiskCache
 from lanewise.graph import NDArray
 from lanewise.graph.tensor import is_bfloat16
 from lanewise.lang.host import REFERENCE, WEBGPU
 from lanewise.llvm.build import PLANNED, build_of
-from lanewise.llvm.cache import LEAST_MAPPED_BYTES, DiskCache
 from lanewise.runtime.machine import Machine
 
 Value = TypeVar("Value")

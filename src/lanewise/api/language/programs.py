@@ -7,11 +7,11 @@ from functools import partial
 
 from lanewise.api.backends import compile
 from lanewise.api.originals import digest_of
+from lanewise.base.disk_cache import DiskCache
 from lanewise.base.progress import progress
 from lanewise.base.settings import cache_limit, is_dumping
 from lanewise.formats.language.checkpoint import Architecture, Checkpoint
 from lanewise.graph import DType
-from lanewise.llvm.cache import DiskCache
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.machine import Machine
 from lanewise.runtime.plans import PlanCache

@@ -14,6 +14,7 @@ from lanewise.api.cached_source import source_of
 from lanewise.api.model import Model, compiled_model
 from lanewise.api.settings import checked_settings
 from lanewise.base import settings
+from lanewise.base.disk_cache import DiskCache
 from lanewise.base.errors import Error
 from lanewise.base.settings import cache_folder
 from lanewise.cli.inputs.bundles import ModelFile, models_at
@@ -22,7 +23,6 @@ from lanewise.cli.options import AsJson, Precision, Shapes, Target, Threads
 from lanewise.cli.terminal import counted, duration, progress, remark, say, show_json
 from lanewise.graph import NDArray
 from lanewise.lang.families import common_name
-from lanewise.llvm.cache import DiskCache
 from lanewise.llvm.code import counts
 from lanewise.runtime.cpython.calls import compile_runtime
 from lanewise.runtime.named_targets import offer

@@ -11,7 +11,7 @@ from lanewise.lang.dots import BFLOAT16, INT16, Dot
 from lanewise.lang.index import least
 from lanewise.lang.isa import isa
 from lanewise.lang.lanes import vector_groups
-from lanewise.lang.narrowing import nearest_int32
+from lanewise.lang.saturation import nearest_int32
 from lanewise.lang.vec import fma, maximum, splat, sqrt
 from lanewise.ops.rounded import INT16_LENGTH, Rounding, reciprocal_of
 

@@ -13,7 +13,7 @@ from lanewise.lang import Array, Lanes, Running, Span, Vec, convert, maximum, ta
 from lanewise.lang.control import spans
 from lanewise.lang.dots import FLOAT32, INT16
 from lanewise.lang.lanes import vectors
-from lanewise.lang.narrowing import nearest_int32, saturate
+from lanewise.lang.saturation import nearest_int32, saturate
 
 #: A state's range counts as at least this, so that its reciprocal stays finite.
 _LEAST_RANGE = 1e-30

@@ -1,1 +1,1 @@
-"""The .tflite format: bytes to graphs and back, with every check of the file."""
+"""The .tflite format: its tables, and files to graphs. `exporting.tflite` goes the other way."""

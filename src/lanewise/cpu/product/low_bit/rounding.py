@@ -14,8 +14,8 @@ from lanewise.graph.tensor import F32, I8, I32
 from lanewise.lang import Array, Lanes, Size, Work, convert, kernel, select, target
 from lanewise.lang.control import spans
 from lanewise.lang.lanes import unrolled_vectors
-from lanewise.lang.narrowing import nearest_int32, saturate
 from lanewise.lang.reductions import across_each, pairwise
+from lanewise.lang.saturation import nearest_int32, saturate
 from lanewise.lang.shuffles import join, lane
 from lanewise.lang.vec import maximum
 

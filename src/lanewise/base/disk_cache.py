@@ -25,14 +25,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.base.memory import ALIGNMENT, aligned_zeros
 from lanewise.base.settings import cache_folder, cache_limit
-from lanewise.graph import NDArray
-from lanewise.graph.dims import round_up
 
-Bytes: TypeAlias = bytes | memoryview | NDArray
+Bytes: TypeAlias = bytes | memoryview | NDArray[Any]
 
 #: Each section's share of the limit, so that large models don't push out everybody's kernels.
 _SHARES = {"code": 1 / 16, "models": 15 / 16}
@@ -59,7 +58,7 @@ class DiskCache:
         self._folder = root and root.absolute() / section
         self._most_bytes = int(cache_limit() * _SHARES[section])
 
-    def read(self, name: str) -> list[NDArray] | None:
+    def read(self, name: str) -> list[NDArray[Any]] | None:
         """The entry's parts, as aligned arrays of bytes."""
         if file := self.open(name):
             with file:
@@ -158,7 +157,7 @@ class DiskCache:
         return self._folder
 
 
-def read_entry(file: BinaryIO, name: str) -> list[NDArray] | None:
+def read_entry(file: BinaryIO, name: str) -> list[NDArray[Any]] | None:
     """The parts of an entry that `DiskCache.open` gave, or None if it is damaged."""
     try:
         return _checked_parts(file, name)
@@ -166,7 +165,7 @@ def read_entry(file: BinaryIO, name: str) -> list[NDArray] | None:
         return None
 
 
-def _checked_parts(file: BinaryIO, name: str) -> list[NDArray] | None:
+def _checked_parts(file: BinaryIO, name: str) -> list[NDArray[Any]] | None:
     status = os.fstat(file.fileno())
     whole, is_mapped = _contents(file, status.st_size), status.st_size >= LEAST_MAPPED_BYTES
     checksum, seal, count = whole[:ALIGNMENT].view(_WORD)[:3].tolist()
@@ -175,7 +174,7 @@ def _checked_parts(file: BinaryIO, name: str) -> list[NDArray] | None:
         return None
     parts, start = [], header.nbytes
     for length, checksum in header[3 : 3 + 2 * count].reshape(count, 2).tolist():
-        part = whole[start : (start := start + round_up(length, ALIGNMENT))]
+        part = whole[start : (start := start + _padded(length))]
         is_large = length >= LEAST_MAPPED_BYTES
         if is_mapped and not is_large:
             part, mapped = aligned_zeros(len(part)), part
@@ -191,7 +190,7 @@ def _checked_parts(file: BinaryIO, name: str) -> list[NDArray] | None:
     return parts
 
 
-def _contents(file: BinaryIO, size: int) -> NDArray:
+def _contents(file: BinaryIO, size: int) -> NDArray[Any]:
     if size >= LEAST_MAPPED_BYTES:
         pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
         with contextlib.suppress(OSError, AttributeError):
@@ -204,7 +203,11 @@ def _contents(file: BinaryIO, size: int) -> NDArray:
 
 
 def _header_bytes(count: int) -> int:
-    return round_up(_WORD.itemsize * (3 + 2 * count), ALIGNMENT)
+    return _padded(_WORD.itemsize * (3 + 2 * count))
+
+
+def _padded(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
 def _laid_out(name: str, seal: int, parts: Sequence[Bytes]) -> list[Bytes]:

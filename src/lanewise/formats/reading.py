@@ -1,4 +1,4 @@
-"""Tells a model's format from its content."""
+"""Reads a model with the reader that its content calls for."""
 
 from collections.abc import Mapping
 from pathlib import Path

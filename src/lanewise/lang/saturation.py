@@ -1,4 +1,4 @@
-"""Narrowing: from floats to small integers."""
+"""Rounding and saturation: from floats to small integers."""
 
 from lanewise.graph import DType
 from lanewise.graph.tensor import I32

@@ -6,7 +6,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.llvm.code import counts
-from tests.api.test_rows import ODD_LAYOUTS
+from tests.api.operators.test_rows import ODD_LAYOUTS
 from tests.support import TARGETS, guarded
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
