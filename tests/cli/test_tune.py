@@ -7,7 +7,8 @@ from tests.api.test_precision import NETWORK, SAMPLES
 
 def test_a_recipe_goes_from_tune_to_the_other_commands(lanewise):
     Path("net.onnx").write_bytes(NETWORK)
-    Path("samples").mkdir()
+    Path("samples/.git").mkdir(parents=True)
+    Path("samples/.git/HEAD").write_text("no sample")
     for at, sample in enumerate(SAMPLES[:3]):
         np.savez(f"samples/{at}.npz", **sample)
     report = lanewise.json("tune", "net.onnx", "samples", "--tolerance", 0.1, "-o", "recipe.json")

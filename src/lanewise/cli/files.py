@@ -14,6 +14,27 @@ from lanewise.base.files import replacing
 from lanewise.cli.terminal import remark
 
 
+def files_at(path: str, but: Path | None) -> Iterator[str]:
+    """A file, or all those under a folder. Hidden ones, and links to folders, are passed over."""
+    return (x for x in _walk(path) if not (but and x.endswith(but.name) and _is_same(Path(x), but)))
+
+
+def _walk(path: str) -> Iterator[str]:
+    try:
+        entries = os.scandir(path)
+    except OSError:  # A file, or something whose reading will say what is wrong with it.
+        yield path
+        return
+    with entries:
+        for entry in entries:
+            if entry.name.startswith("."):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(entry.path)
+            elif not entry.is_dir():
+                yield entry.path
+
+
 def read_bytes(path: Path) -> bytes:
     with blaming(path):
         data = path.read_bytes()

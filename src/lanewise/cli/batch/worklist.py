@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lanewise.cli.batch.job import Item
+from lanewise.cli.files import files_at
 
 #: Files are handed out a few at a time: enough to hide the cost of a task, and few enough to hold.
 _MOST_FILES, _MOST_BYTES = 16, 8 << 20
@@ -19,7 +20,7 @@ class Worklist:
     """The given files and all that lie under the given folders, in the order of their names.
 
     A file in the one folder of a job is named from there, so that the job can be resumed from
-    any working directory. Hidden files, and links to folders, are passed over.
+    any working directory.
     """
 
     def __init__(self, sources: Sequence[Path], but: Path | None = None) -> None:
@@ -28,8 +29,8 @@ class Worklist:
         self._database = sqlite3.connect("")  # A temporary file, which goes when it is closed.
         self._database.execute("PRAGMA cache_size = -512")  # KiB
         self._database.execute("CREATE TABLE files (name BLOB PRIMARY KEY) WITHOUT ROWID")
-        paths = (path for source in sources for path in _files_at(str(source)))
-        names = ((os.fsencode(self._name(path)),) for path in paths if not _is_same(path, but))
+        paths = (path for source in sources for path in files_at(str(source), but))
+        names = ((os.fsencode(self._name(path)),) for path in paths)
         self._database.executemany("INSERT OR IGNORE INTO files VALUES (?)", names)
 
     def close(self) -> None:
@@ -69,25 +70,3 @@ class Worklist:
         except (OSError, MemoryError) as error:
             return Item(name, error=getattr(error, "strerror", None) or "it is too large to read")
         return Item(name, data, None if data else "the file is empty")
-
-
-def _files_at(path: str) -> Iterator[str]:
-    try:
-        entries = os.scandir(path)
-    except OSError:  # A file, or something whose reading will say what is wrong with it.
-        yield path
-        return
-    with entries:
-        for entry in entries:
-            if entry.name.startswith("."):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                yield from _files_at(entry.path)
-            elif not entry.is_dir():
-                yield entry.path
-
-
-def _is_same(path: str, other: Path | None) -> bool:
-    return (
-        other is not None and path.endswith(other.name) and Path(path).resolve() == other.resolve()
-    )

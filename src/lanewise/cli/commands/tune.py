@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import lanewise as lw
-from lanewise.cli.files import check_output, writing
+from lanewise.cli.files import check_output, files_at, writing
 from lanewise.cli.inputs.bundles import one_model_at
 from lanewise.cli.inputs.feeds import Feeds
 from lanewise.cli.inputs.preparation import Preparation, normalization_from, size_from
@@ -55,7 +55,8 @@ def command(
     )
     loaded = one_model_at(model).load(threads=threads, target=target, precision="float32")
     shared = Feeds(loaded, preparation)
-    files = [file for path in shared.add_named(samples or ()) for file in _files_at(path, output)]
+    paths = shared.add_named(samples or ())
+    files = [Path(file) for path in paths for file in sorted(files_at(str(path), output))]
     each = [Feeds(loaded, preparation, dict(shared.arrays)) for _ in files]
     for feeds, file in zip(each, files, strict=True):
         feeds.add_file(file)
@@ -76,10 +77,3 @@ def command(
     for line in (*(f"assumed: {note}" for note in assumed), *str(recipe).splitlines()):
         say(line)
     say(f"from {counted(len(each), 'sample')}" + (f"; wrote {output}" if output else ""))
-
-
-def _files_at(path: Path, output: Path | None) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = (x for x in sorted(path.rglob("*")) if x.is_file() and not x.name.startswith("."))
-    return [x for x in found if not output or x.resolve() != output.resolve()]
