@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError
-from lanewise.graph import Builder, Dim, NDArray, Shape, Tensor, constant
+from lanewise.graph import Builder, Dim, Shape, Tensor, constant
 from lanewise.graph.dims import product
-from lanewise.graph.tensor import BOOL, I64
+from lanewise.graph.tensor import I64
 from lanewise.ops import shapes
 from lanewise.ops.casts import cast
-from lanewise.ops.long_tail import OnNumpy
+from lanewise.ops.long_tail import measure
 from lanewise.ops.movement import Slice
 
 
@@ -34,9 +33,9 @@ def as_sizes(b: Builder, elements: Sequence[Dim | Tensor], like: Shape | None = 
     open_at = tuple(at for at, element in enumerate(elements) if isinstance(element, Tensor))
     found: dict[int, Dim] = {}
     if open_at:
-        op = OnNumpy("sizes", _empty_of_sizes, (((None, 0), BOOL),) * len(open_at), (open_at, like))
-        carriers = b.apply_all(op, shapes.stack(b, [as_scalar(b, x) for x in elements], 0))
-        found = {at: carrier.shape[0] for at, carrier in zip(open_at, carriers, strict=True)}
+        given = shapes.stack(b, [as_scalar(b, x) for x in elements], 0)
+        sizes = measure(b, _open_sizes, len(open_at), given, given=(open_at, like))
+        found = dict(zip(open_at, sizes, strict=True))
     return tuple(found[at] if isinstance(x, Tensor) else x for at, x in enumerate(elements))
 
 
@@ -47,11 +46,6 @@ def stretched(shape: Shape, like: Shape) -> Shape:
     return tuple(have // given if size == -1 else size for size in shape)
 
 
-def _empty_of_sizes(given: NDArray, wanted: tuple[int, ...], like: Shape | None) -> list[NDArray]:
-    """A graph learns a size from the shape of a result, so each is told by an empty array."""
-    sizes = given.tolist()
-    if like is not None and sizes.count(-1) == 1:
-        sizes = stretched(sizes, like)
-    if any(sizes[at] < 0 for at in wanted):
-        raise ArgumentError(f"the sizes {given.tolist()} must not be negative")
-    return [np.empty((sizes[at], 0), BOOL) for at in wanted]
+def _open_sizes(given: Shape, wanted: tuple[int, ...], like: Shape | None) -> Shape:
+    sizes = stretched(given, like) if like is not None and given.count(-1) == 1 else given
+    return tuple(sizes[at] for at in wanted)
