@@ -22,7 +22,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,7 @@ class DiskCache:
             draft = folder / f"{os.urandom(8).hex()}{_DRAFT}"
             try:
                 with open(draft, "xb", opener=_open_privately) as file:
-                    file.writelines(pieces)
+                    file.writelines(cast("list[bytes]", pieces))
                     if size >= LEAST_MAPPED_BYTES:  # A power cut must not leave a seal on holes.
                         file.flush()
                         os.fsync(file.fileno())

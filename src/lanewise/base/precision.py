@@ -89,8 +89,8 @@ class Recipe:
             model, target = str(document["model"]), str(document["target"])
         except ArgumentError:
             raise
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as fault:
+            cause = f"it lacks {fault}" if isinstance(fault, KeyError) else fault
             raise ArgumentError(f"it is not a recipe from `lanewise tune`: {cause}") from None
         return Recipe(model, layers, tolerance, error, gain, target)
 

@@ -64,7 +64,7 @@ def narrow(graph: Graph, precision: Precision, options: Options) -> Graph:
         if allowed.arithmetic == "float32":
             return None
         rounding = worthwhile(options(node), allowed.arithmetic)[-1].rounding
-        return rounding and narrowed(b, node, rounding, allowed.outliers, inputs)
+        return narrowed(b, node, rounding, allowed.outliers, inputs) if rounding else None
 
     return rewrite(graph, rule)
 

@@ -20,7 +20,7 @@ class Move(NamedTuple):
 def cheapest_first(ways: Mapping[str, Sequence[Way]]) -> list[Move]:
     """The greedy solution of a multiple-choice knapsack: any number of the first moves saves the
     most time that their error can buy. Each layer moves along its lower convex hull."""
-    moves = []
+    moves: list[Move] = []
     for name, (now, *others) in ways.items():
         while quicker := [x for x in others if x.cycles < now.cycles]:
             prices = [max(x.variance - now.variance, 0) / (now.cycles - x.cycles) for x in quicker]

@@ -69,7 +69,8 @@ class Heads(Generic[Memory]):
 
     def part(self: Heads[Array], head: Sequence[Size], queries: slice) -> Heads[Array]:
         """Some queries of one head, with just the keys that are filled."""
-        k, v, start = self.k.at(*head), self.v.at(*head), 0
+        k, v = self.k.at(*head), self.v.at(*head)
+        start: Size = 0
         if self.starts:
             start = as_index(clamp(convert(self.starts[*head], I64), -_FAR, _FAR))
             end = as_index(self.ends[*head]) if self.ends else start + self.q.shape[-2]

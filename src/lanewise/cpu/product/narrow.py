@@ -73,8 +73,8 @@ def _one_product(node: Node) -> Layer:
     rows = product(y.shape[:-1]) if product(view.shape[:-2]) == 1 else y.shape[-2]
     while view.rank > 2:
         view = view.pick(0, 0)
-    a, out = (View.fresh((rows, n), y.dtype) for n in view.shape)
-    return Layer(a, view.insert_axis(0), None, Output(out))
+    a, c = (View.fresh((rows, n), y.dtype) for n in view.shape)
+    return Layer(a, view.insert_axis(0), None, Output(c))
 
 
 def _row_windows(op: Rounded, *inputs: Tensor) -> Sequence[Window | None] | None:

@@ -56,7 +56,7 @@ def apply(
         if isinstance(y, TensorList):
             raise UnsupportedError(f"the model needs a sequence of {next(iter(tied.values()))}")
         dtype = tied.get(_formal(schema.outputs, at).type_str)
-        if y is None or dtype is None:
+        if not isinstance(y, Tensor) or dtype is None:
             return y
         return b.apply(Gather(0), words, y) if dtype == TEXT else result(b, y, dtype)
 

@@ -52,7 +52,8 @@ def outer_dtype(code: int) -> DType:
         return DTYPES[code]
     from ml_dtypes import bfloat16
 
-    return np.dtype(bfloat16)
+    dtype: DType = np.dtype(bfloat16)
+    return dtype
 
 
 BLOCKWISE = 2
