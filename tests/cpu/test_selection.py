@@ -34,7 +34,7 @@ def test_top_k_of_any_length_is_a_stable_sort(target, largest):
     for length in [*range(40), 63, 64, 65, 129, 1000, 2500]:
         x = np.stack([rng.choice(AWKWARD, length), np.sort(np.round(floats(length) * 99))])
         ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
-        for count in {min(1, length), length // 7, length // 2, length}:
+        for count in {0, min(1, length), length // 7, length // 2, length}:
             values, indices = run_guarded(executable, x, np.zeros(count, F))
             expected = np.argsort(-ranks if largest else ranks, stable=True)[:, :count]
             np.testing.assert_array_equal(indices, expected)
@@ -58,7 +58,7 @@ def test_the_best_alone_is_ranked_as_among_several(largest, expected):
 
 def test_top_k_takes_its_k_from_data():
     text = "g (float[2, N] x, int64[1] k) => (float[2, K] y, int64[2, K] i) { y, i = TopK(x, k) }"
-    sizes = [(300, 5), (7, 7), (9, 0), (90, 1)]
+    sizes = [(300, 5), (7, 7), (9, 0), (90, 1), (90, 0)]
     feeds = [{"x": np.round(floats(2, n) * 9), "k": np.int64([k])} for n, k in sizes]
     model = agrees(from_text(text), *feeds)
     for k in (-1, 8):

@@ -47,6 +47,7 @@ def top_k(
             sort_descending(keys, ceil_div(count.value, width), width)
             leave_if(scanned.value >= length)
             if length - room != 0:
+                leave_if(k < 1)  # Then there is no k-th best to beat.
                 count.value = k
                 _refill(keys, count, room, row, scanned, largest)
         for place in loop(k):
