@@ -384,6 +384,8 @@ def run_into(
     is_all = destinations.keys() == set(model._output_names)
     names = model._output_names if is_all else tuple(destinations)
     wanted, values = None if is_all else names, tuple(in_order(inputs, model._source.inputs))
+    for at, _ in model._finishers:  # Native code has only the numbers behind these.
+        destinations = {**destinations, model._output_names[at]: None}
     outs = tuple(map(destinations.get, names))
 
     def attempt() -> Any:

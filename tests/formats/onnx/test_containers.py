@@ -114,6 +114,37 @@ def test_labels_and_maps_take_no_step_in_python():
     assert (inner["maps"], inner["names"].tolist(), inner["chances"]) == (chances, ["z"], chances)
 
 
+def test_the_numbers_behind_labels_stay_out_of_sight():
+    text = f"""g (int64[n] at) => (string[1, n] y) <string[2] names = {{"b", "a"}}>
+        {{ y = {ML}.ArrayFeatureExtractor(names, at) }}"""
+    session, bound = ort.InferenceSession(model_of(text)), np.int64([[7]])
+    with pytest.raises(lw.ArgumentError, match="ArrayFeatureExtractor 'y': an index is out"):
+        session.run(None, {"at": [2]})
+    binding = session.io_binding()
+    binding.bind_cpu_input("at", np.int64([1]))
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(bound))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="is bound to int64"):
+            session.run_with_iobinding(binding)
+    assert bound.tolist() == [[7]]
+
+
+def test_a_file_may_use_the_names_of_those_numbers():
+    model = onnx.load_from_string(model_of(CASES["labels from a table"][0]))
+    model.graph.node[0].output[0] = model.graph.node[1].input[1] = "the numbers behind y"
+    results = lw.load(model).run({"x": [[0, 1]]}, ["y", "the numbers behind y"])
+    assert [y.tolist() for y in results.values()] == [["a"], [[1]]]
+
+
+def test_a_value_without_a_name_leads_nowhere():
+    text = "g (float[1] x) => (float[1] y) { z = Identity(x) y = Identity(z) }"
+    model = onnx.load_from_string(model_of(text))
+    first, second = model.graph.node
+    first.input[0] = first.output[0] = second.input[0] = ""
+    with pytest.raises(lw.ModelError, match="Identity"):
+        lw.load(model)([1])
+
+
 def test_a_map_of_strings_which_onnx_runtime_takes_only_from_c():
     model = lw.load(model_of(cast_map("string", "float", "max_map = 1")))
     assert model({2: "2.5", 0: "7"}).tolist() == [[7, 2.5]]

@@ -79,7 +79,9 @@ def with_numbers_named(main: Body) -> tuple[Body, Mapping[str, Labelled]]:
 
     Labels come from an operator or a constant. The calls that move them get twins for the numbers.
     """
-    makers = {call.outputs[0]: call for call in main.calls if call.outputs and call.inputs}
+    if any(name.startswith(_numbers("")) for name in main.defined):
+        return main, {}
+    makers = {x.outputs[0]: x for x in main.calls if x.inputs and any(x.outputs[:1])}
     calls: dict[object, Call] = {call: call for call in main.calls}
     constants, found = dict(main.constants), {}
     for output in main.outputs:
@@ -96,16 +98,20 @@ def with_numbers_named(main: Body) -> tuple[Body, Mapping[str, Labelled]]:
         else:
             continue
         if not container or all(move.operator == "Identity" for move in moves):
-            for move in moves:
-                inputs, result = move.inputs, _numbers(move.outputs[0])
-                twin = replace(move, inputs=(_numbers(inputs[0]), *inputs[1:]), outputs=(result,))
-                calls[result] = twin
+            calls |= {move.outputs[0]: _on_numbers(move) for move in moves}
             found[output.name] = Labelled(_numbers(output.name), labels, container)
     return replace(main, calls=tuple(calls.values()), constants=constants) if found else main, found
 
 
 def _numbers(name: str) -> str:
     return f"the numbers behind {name}"
+
+
+def _on_numbers(move: Call) -> Call:
+    """The twin of a call. Errors and steps show it by the name that the file gives."""
+    (source, *others), result = move.inputs, move.outputs[0]
+    inputs, outputs = (_numbers(source), *others), (_numbers(result),)
+    return replace(move, name=move.name or result, inputs=inputs, outputs=outputs)
 
 
 def _labels_of(call: Call) -> tuple[int | str, ...]:

@@ -44,7 +44,8 @@ def distinct_axes(axes: Ints | None, rank: int) -> list[int]:
 
 # ONNX Runtime leaves the copies in a model that it has optimised for a GPU.
 @translates("Identity", "MemcpyFromHost", "MemcpyToHost")
-def _identity(b: Builder, x: AnyValue) -> Value:
+def _identity(b: Builder, x: AnyValue, *, call: Call) -> Value:
+    b.check.that(any(call.inputs), "its input is missing")  # An empty optional is None as well.
     return x
 
 
