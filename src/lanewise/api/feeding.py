@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import DType, NDArray, TensorInfo
-from lanewise.graph.containers import boxed, unboxed
+from lanewise.graph.containers import OBJECT, boxed, unboxed
 from lanewise.graph.tensor import Container, OnDevice
 
 
@@ -107,7 +107,17 @@ def _checked(value: Any, info: TensorInfo) -> Any:
             f"input {info.name!r} is {array.dtype}, but the model takes {info.dtype}: {hint}"
         )
     check_shape(array.shape, info)
+    if is_text:
+        return _as_text(array)
     return array if isinstance(array, OnDevice) else array.astype(info.dtype, copy=False)
+
+
+def _as_text(array: Any) -> NDArray:
+    """As in ONNX Runtime, any object stands for its `str`. A table's gaps are often NaN or None."""
+    texts = [
+        str(x, "utf-8", "backslashreplace") if isinstance(x, bytes) else str(x) for x in array.flat
+    ]
+    return np.array(texts, OBJECT).reshape(array.shape)
 
 
 def _as_array(value: Any, info: TensorInfo) -> NDArray:

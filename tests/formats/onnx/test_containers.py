@@ -50,6 +50,11 @@ CASES = {
         y = Reshape(row, to) }}""",
         ROWS[:2],
     ),
+    "other objects among strings": (
+        f"""g (string[n] x) => (float[n, 3] y) {{
+        y = {ML}.OneHotEncoder <cats_strings = ["a", "nan", "3"]> (x) }}""",
+        [{"x": np.array(["a", np.nan, None, 3], object)}, {"x": np.array([b"a"], "S2")}],
+    ),
     "a sequence out": (
         "g (float[n, 2] x) => (seq(float[n, 2]) y) { z = Neg(x) y = SequenceConstruct(x, z) }",
         ROWS,
