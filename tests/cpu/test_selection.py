@@ -100,7 +100,7 @@ def test_suppression_with_ties_empty_boxes_and_nan(centred):
         (2, 3, 200, 2**63 - 1, 0.5), (1, 1, 300, 20, 0), (1, 2, 0, 5, 0.5), (1, 2, 9, 0, 0.5),
         (1, 2, 9, -3, 0.5), (1, 0, 9, 3, 0.5), (1, 1, 70, 99, 1), (1, 1, 1, 1, 0.25),
     ]:  # fmt: skip
-        boxes, scores = abs(boxes_of(batch, count)), np.round(floats(batch, classes, count), 1)
+        boxes, scores = boxes_of(batch, count), np.round(floats(batch, classes, count), 1)
         boxes[:, 3::17, 2], boxes[:, 4::23, 3], scores[..., 5::11] = np.nan, np.inf, np.nan
         limits = {"most": np.int64([most]), "overlap": F([overlap]), "least": F([-0.5])}
         feeds.append({"boxes": boxes, "scores": scores, **limits})

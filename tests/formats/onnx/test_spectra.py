@@ -37,3 +37,11 @@ def test_stft_of_frames_too_long_for_a_convolution(parts, onesided, length):
     feeds = ({"x": floats(*shape, parts)} for shape in [(2, 1500), (1, length)])
     model = check_with_peer(data, *feeds, tolerance=1e-4)
     assert "fourier" in {step.kernel for step in model.steps()}
+
+
+def test_stft_of_a_signal_whose_last_size_is_open():
+    text = (
+        "g (float[B, N, P] x) => (float[B, F, K, 2] y) { y = STFT<onesided = 0>(x, step, window) }"
+    )
+    data = from_text(text, step=I64(3), window=floats(4))
+    check_with_peer(data, *({"x": floats(1, 9, parts)} for parts in (1, 2)), tolerance=1e-4)

@@ -11,7 +11,16 @@ from lanewise.graph import Builder, Tensor, constant
 from lanewise.graph.dims import smaller
 from lanewise.graph.tensor import I64
 from lanewise.ops import selection, sorting, suppression
-from lanewise.ops.arithmetic import Where, add, divide, greater_equal, less, less_equal, subtract
+from lanewise.ops.arithmetic import (
+    Where,
+    add,
+    divide,
+    greater_equal,
+    less,
+    less_equal,
+    maximum,
+    subtract,
+)
 from lanewise.ops.casts import cast
 from lanewise.ops.generators import counting, one_hot
 from lanewise.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
@@ -139,7 +148,7 @@ def _non_max_suppression(
 ) -> Tensor:
     if center_point_box:
         centres, sides = split(b, boxes, (2, 2), -1)
-        half = b.apply(divide, sides, 2)
+        half = b.apply(divide, b.apply(maximum, sides, 0), 2)  # A negative side overlaps nothing.
         boxes = concat(b, [b.apply(side, centres, half) for side in (subtract, add)], -1)
     if score_limit is None:  # Then every box takes part, even one whose score is −∞ or NaN.
         b.check.same_type(scores, kinds="f")

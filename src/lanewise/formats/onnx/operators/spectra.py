@@ -47,7 +47,7 @@ def _stft(
     """Short frames are a convolution, with a wave for each frequency."""
     # PyTorch writes a real signal without its last axis, and ONNX Runtime takes that.
     signal = expand_dims(b, signal, [2]) if signal.rank == 2 else signal
-    is_signal = signal.rank == 3 and signal.shape[2] in (1, 2)
+    is_signal = signal.rank == 3 and int(signal.shape[2]) in (1, 2)
     b.check.that(is_signal, f"the signal must be (batch, samples, 1 or 2), but is {signal.shape}")
     dtype, parts = b.check.same_type(signal, kinds="f"), int(signal.shape[2])
     if frame_length is None:
