@@ -27,7 +27,7 @@ def path(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("names", [None, [], ["z"], ["z", "y"]])
+@pytest.mark.parametrize("names", [None, [], ["z"], ["z", "y"], {"z": 0}.keys()])
 @pytest.mark.parametrize("source", [str, lambda path: path, lambda path: path.read_bytes()])
 def test_a_run_gives_what_onnx_runtime_gives(path, source, names):
     ours, theirs = (x.InferenceSession(source(path)).run(names, FEEDS) for x in (ort, real))

@@ -6,7 +6,7 @@ import os
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -172,6 +172,7 @@ class InferenceSession:
     ) -> list[Any]:
         if options is not None:
             _check_not_terminated(options)
+        names = list(names) if isinstance(names, KeysView | Iterator) else names
         names = names or self._all_outputs
         wanted = None if names == self._all_outputs else names
         model = self._variants.plain
