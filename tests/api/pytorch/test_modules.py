@@ -43,6 +43,27 @@ def test_an_exported_program_needs_no_examples():
     torch.testing.assert_close(torch.from_numpy(model(x)), module(x))
 
 
+def test_one_example_may_stand_for_several_inputs():
+    class Difference(torch.nn.Module):
+        def forward(self, a, others):
+            return a - others[0]
+
+    x = torch.ones(1)
+    assert lw.from_torch(Difference().eval(), x, [x])([5], [2]) == 3
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 3, 4), (2, 3, 4)])
+def test_attention_gives_zeros_for_a_query_that_sees_no_key(shape):
+    class Attending(torch.nn.Module):
+        def forward(self, x, seen):
+            masks = seen, torch.where(seen, 0.5, -torch.inf), None
+            return [torch.nn.functional.scaled_dot_product_attention(x, x, x, y) for y in masks]
+
+    module, given = Attending().eval(), (torch.randn(shape), torch.ones(3, 3).triu(1) > 0)
+    results = lw.from_torch(module, *given)(*given)
+    torch.testing.assert_close([*map(torch.from_numpy, results)], module(*given))
+
+
 def test_what_a_model_cannot_be_is_refused():
     class Branching(torch.nn.Module):
         def forward(self, x):

@@ -13,11 +13,10 @@ import torch
 
 from lanewise.api.loading import WithData, load
 from lanewise.api.model import Model
+from lanewise.api.pytorch.translations import TRANSLATIONS, ir
 from lanewise.base.errors import UnsupportedError
-from lanewise.base.extras import import_extra
 from lanewise.graph import NDArray
 
-ir = import_extra("onnxscript", "torch").ir
 _SHORT, _LONG = ir.DataType.BFLOAT16, ir.DataType.FLOAT
 
 
@@ -56,6 +55,7 @@ def exported(module: Any, examples: Sequence[Any], dynamic_shapes: Any) -> Expor
                 kwargs={},  # Otherwise a last example that is a dict would stand for them.
                 dynamic_shapes=dynamic_shapes,
                 dynamo=True,
+                custom_translation_table=TRANSLATIONS,
                 optimize=False,
                 verbose=False,
             )

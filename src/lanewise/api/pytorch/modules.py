@@ -27,7 +27,12 @@ def from_torch(module: Any, *examples: Any, dynamic_shapes: Any = None, **option
     if not isinstance(module, torch.nn.Module | torch.export.ExportedProgram):
         given = type(module).__name__
         raise ArgumentError(f"from_torch takes a Module or an ExportedProgram, but got {given}")
-    tensors = [torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x for x in examples]
+
+    def own(x: Any) -> Any:
+        """The exporter would take a tensor that is given twice for one input."""
+        return torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x.detach().clone()
+
+    tensors = torch.utils._pytree.tree_map_only((np.ndarray, torch.Tensor), own, examples)
     graph = exported(module, tensors, dynamic_shapes)
     signature = graph.program.graph_signature
     if written := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
