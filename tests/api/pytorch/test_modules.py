@@ -64,6 +64,21 @@ def test_attention_gives_zeros_for_a_query_that_sees_no_key(shape):
     torch.testing.assert_close([*map(torch.from_numpy, results)], module(*given))
 
 
+def test_adaptive_pools_follow_open_sizes():
+    class Pools(torch.nn.Module):
+        def forward(self, x, fixed):
+            pool = torch.nn.functional.adaptive_avg_pool2d
+            deep = torch.nn.functional.adaptive_avg_pool3d(x, (2, 4, 1))
+            return pool(x, (3, 4)), pool(x, 1), deep, pool(fixed, 2), pool(fixed, x.shape[2:])
+
+    module, fixed = Pools().eval(), torch.randn(1, 1, 4, 6)
+    shapes = [{2: "height", 3: "width"}, None]
+    model = lw.from_torch(module, torch.zeros(1, 3, 6, 8), fixed, dynamic_shapes=shapes)
+    for sides in ((6, 8), (11, 14), (20, 3)):
+        x = torch.randn(1, 3, *sides)
+        torch.testing.assert_close(tuple(map(torch.from_numpy, model(x, fixed))), module(x, fixed))
+
+
 def test_what_a_model_cannot_be_is_refused():
     class Branching(torch.nn.Module):
         def forward(self, x):
