@@ -55,7 +55,7 @@ def _encoder_layer(
     return x
 
 
-_SPELLED = {
+_SPELLED: dict[Any, Any] = {
     torch._native_multi_head_attention: _attention,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
 }

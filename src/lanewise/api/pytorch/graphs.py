@@ -71,7 +71,7 @@ class Function(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.training, self._graph = False, graph
         self.numbers = {at: np.float64(arguments[at]) for at in constants}
-        self._settled = {at: arguments[at] for at in graph.integers} | self.numbers
+        self._settled: dict[int, Any] = {at: arguments[at] for at in graph.integers} | self.numbers
         opened = {at: x for at, x in graph.integers.items() if not isinstance(x, int)}
         self._from_axes = {at: graph.axes[x] for at, x in opened.items() if x in graph.axes}
         self.fed = [

@@ -53,8 +53,8 @@ class Runner:
         for at in graph.computed:
             if (layout := graph.results[at]).sharers[0] == at:
                 shared = [tensors[x].to(layout.dtype) for x in layout.sharers]
-                shared = laid_out(shared, [places[x] for x in layout.sharers])
-                tensors.update(zip(layout.sharers, shared, strict=True))
+                placed = laid_out(shared, [places[x] for x in layout.sharers])
+                tensors.update(zip(layout.sharers, placed, strict=True))
         if graph.needs_gradients:
             marked = [x for at, x in tensors.items() if graph.results[at].requires_grad]
             marked += [x for at, x in updates.items() if at in graph.with_history]

@@ -42,7 +42,7 @@ def as_kind(error: Error, *kinds: type[Exception]) -> Error:
     A program that has changed just one import catches the real package's classes, so it is those
     as well, if they have been imported.
     """
-    own = getattr(error, "own_class", type(error))
+    own: Any = getattr(error, "own_class", type(error))
     real = (getattr(sys.modules.get(EXTENSION), kind.__name__, kind) for kind in kinds)
     bases: Any = tuple(dict.fromkeys((*kinds, *real)))
     return _mixed_class(own, bases)(*error.args).with_traceback(error.__traceback__)

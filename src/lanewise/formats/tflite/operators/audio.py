@@ -73,4 +73,4 @@ def _triangles(frequencies: NDArray, low: int, high: int, bands: int) -> NDArray
     """Each frequency's weight in each band. The bands' peaks are evenly spaced in mels."""
     mels, lowest, highest = (np.log1p(np.divide(x, 700)) for x in (frequencies, low, high))
     places = (mels - lowest) / (highest - lowest) * (bands + 1)
-    return np.maximum(1 - abs(places[:, None] - np.arange(1, bands + 1)), 0).astype(F32)
+    return np.asarray(np.maximum(1 - abs(places[:, None] - np.arange(1, bands + 1)), 0), F32)
