@@ -77,9 +77,7 @@ class _Guarded:
             workspace.tables[WORKSPACE.itemsize // 8 + MEMORY_BASE] = address_of(memory)
 
         arrays = [
-            _placed(at, x.size * x.dtype.itemsize, at_start, fill)
-            .view(x.dtype.str)
-            .reshape(x.shape)
+            _placed(at, x.size * x.dtype.itemsize, at_start, fill).view(x.dtype).reshape(x.shape)
             for at, x in enumerate(ports)
         ]
         for array, value in zip(arrays, given, strict=False):

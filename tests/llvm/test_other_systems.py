@@ -14,17 +14,23 @@ import lanewise as lw
 from lanewise import cpu
 from lanewise.cpu.schedule import compiler as cutting
 from lanewise.cpu.schedule.tables import plan
+from lanewise.lang.dots import byte_dot
 from lanewise.lang.families import target_for
 from lanewise.lang.host import find_target
 from lanewise.llvm import compiler, selfcheck
 from lanewise.llvm.code import Routine
+from lanewise.ops.attention import Attention
+from lanewise.ops.checksum import WORDS, Checksum
 from lanewise.ops.integer_products import IntegerMatMul
+from lanewise.ops.matmul import MatMul
 from lanewise.ops.split import CopyParts
 from lanewise.runtime import binder, pool
 from lanewise.runtime.cpython import arguments, entry, slicing
 from lanewise.runtime.cpython.objects import imports
+from lanewise.runtime.machine import Machine
 from tests.api.catalogue import CALLS
-from tests.formats.onnx.models import from_text
+from tests.formats.onnx.models import Fed, from_text, integers, one_node
+from tests.formats.onnx.test_decoders import FORMS
 from tests.fuzzing import trial
 from tests.support import graph_of, noise
 
@@ -66,9 +72,30 @@ def wide_recurrent_layer():
 
 
 def attention_of_one_query():
-    body = """g (float[1, 2, 1, 8] q, float[1, 2, 5, 8] k, bool[1, 5] mask) => (float[1, 2, 1, 8] y)
-        { y = Attention(q, k, k, mask) }"""
+    body = """g (float[1, 2, 1, 8] q, float[1, 2, 8, 5] t, bool[1, 5] mask) => (float[1, 2, 1, 8] y)
+        { k = Transpose<perm = [0, 1, 3, 2]>(t) y = Attention(q, k, k, mask) }"""
     return from_text(body, opset=23)
+
+
+def parts_of_decoders():
+    table = integers(np.uint8, 40, 32), integers(np.int64, 3, low=0, high=39), noise(40, 2)
+    product = noise(40, 64), integers(np.uint8, 40, 2, 16), noise(80)
+    forms = [
+        ("GatherBlockQuantized", (table[0], Fed(table[1]), table[2]), {"block_size": 32}),
+        ("MatMulNBits", product, {"K": 64, "N": 40, "block_size": 32, "accuracy_level": 4}),
+        *(x.values[:3] for x in FORMS if x.id in ("QMoE", "LinearAttention")),
+    ]
+    return [one_node(f"com.microsoft.{name}", *x, **options)[0] for name, x, options in forms]
+
+
+def narrowed(target):
+    def layers(b, x):
+        for _ in range(2):
+            x = b.apply(MatMul(), x, noise(256, 256))
+        return b.apply(Attention(1.0), x, x, x)
+
+    graph = graph_of(layers, noise(256, 256))
+    return cutting.optimised(graph, Machine(target, precision="8-bit"))
 
 
 @cache
@@ -78,8 +105,8 @@ def graphs():
         for function, _, arrays in CALLS.values():
             lw.trace(function, *arrays)
         lw.trace(large_layers, np.zeros((1, 128, 128, 32), np.float32))
-        lw.load(wide_recurrent_layer(), cache=False)
-        lw.load(attention_of_one_query(), cache=False)
+        for data in (wide_recurrent_layer(), attention_of_one_query(), *parts_of_decoders()):
+            lw.load(data, cache=False)
         for name in ("tflite", "onnx"):
             for data in trial.seed_files(trial.format_named(name)):
                 if b"location" not in data:
@@ -88,7 +115,8 @@ def graphs():
     splitting = graph_of(lambda b, *operands: b.apply(CopyParts(), *operands), *parts)
     factors = (np.zeros((3, 3), np.int8),) * 2 + (np.int8(0),) * 2
     multiplying = graph_of(lambda b, *operands: b.apply(IntegerMatMul(), *operands), *factors)
-    return [splitting, multiplying, *(call.args[0] for call in planning.call_args_list)]
+    summing = graph_of(lambda b, x: b.apply(Checksum(), x), np.zeros((2, WORDS), np.uint32))
+    return [splitting, multiplying, summing, *(call.args[0] for call in planning.call_args_list)]
 
 
 def link(unit, target, given=()):
@@ -101,9 +129,12 @@ def link(unit, target, given=()):
 
 def units_for(target):
     """Some of each family of kernels, and every routine, each with the functions it may call."""
-    units = {unit.key: unit for graph in graphs() for unit in plan(graph, target).kernels}
-    one_or_other = {"convolve_pairs", "convolve_channels"}
-    assert kernel_names() - {unit.name for unit in units.values()} < one_or_other
+    plans = (plan(graph, target) for graph in (*graphs(), narrowed(target)))
+    units = {unit.key: unit for each in plans for unit in each.kernels}
+    missing = kernel_names() - {unit.name for unit in units.values()}
+    if not byte_dot(target):
+        missing.remove("round_runs")
+    assert missing < {"convolve_pairs", "convolve_channels"}
     return [*((x, ()) for x in units.values()), *((Routine(x), imports()) for x in ROUTINES)]
 
 
