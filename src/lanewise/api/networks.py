@@ -92,6 +92,16 @@ def _declared(info: TensorInfo, shape: Any) -> TensorInfo:
 
 
 def _advice(source: Source, inputs: Sequence[TensorInfo], fixed: Mapping[int, NDArray]) -> str:
-    unsettled = [f"value of {inputs[at].name!r}" for at in source.steering if at not in fixed]
+    unsettled = [
+        f"value of {x.name!r}"
+        for at, x in enumerate(inputs)
+        if at not in fixed and (at in source.steering or _may_hold_sizes(x))
+    ]
     unsettled += [f"shape of {x.name!r}" for x in inputs if {*map(type, x.shape)} - {int}]
     return f". It may help to fix the {', the '.join(unsettled[:8])}" if unsettled else ""
+
+
+def _may_hold_sizes(info: TensorInfo) -> bool:
+    """As a reshape's shape does, or the k of a top-k."""
+    is_short = len(info.shape) <= 1 and all(isinstance(size, int) for size in info.shape)
+    return is_short and info.dtype.kind == "i"

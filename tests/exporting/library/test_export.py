@@ -8,7 +8,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.exporting.library import folder as installing
-from lanewise.exporting.library import toolchain
+from lanewise.exporting.library import sources, toolchain
 from lanewise.exporting.library.platforms import PLATFORMS
 from tests.exporting.library.support import (
     EXAMPLES,
@@ -23,6 +23,7 @@ from tests.exporting.library.support import (
     output_of,
     run_program,
 )
+from tests.processes import on_linux
 from tests.support import TARGETS, noise
 
 pytestmark = needs_cc
@@ -101,6 +102,27 @@ def test_shapes_that_the_graph_for_all_sizes_does_not_take(tmp_path):
         lw.export(model, tmp_path, shapes={"x": [3], "y": [2]})
 
 
+def test_an_input_that_holds_sizes_is_named_as_the_one_to_fix(tmp_path):
+    model = onnx_model("g (float[6] x, int64[2] s) => (float[a, b] y) {y = Reshape(x, s)}")
+    with pytest.raises(lw.UnsupportedError, match=r"fix the value of 's'$"):
+        lw.export(model, tmp_path)
+
+
+@on_linux
+def test_a_process_never_runs_an_earlier_exports_code(tmp_path):
+    lw.export(lw.trace(lw.exp, noise(2)), tmp_path, target=TARGETS[-1])
+    loader(tmp_path)["Model"]()
+    lw.export(lw.trace(lw.tanh, noise(2)), tmp_path, target=TARGETS[-1])
+    with pytest.raises(ValueError, match=r"another export.*restart Python"):
+        loader(tmp_path)["Model"]()
+
+
+@pytest.mark.parametrize("name", ["MODEL_V2", "model_v2", "Model"])
+def test_the_header_declares_the_librarys_functions(name):
+    header = sources.template("model.h", name, summary="", inputs=1, outputs=1)
+    assert all(f"{function}(" in header for function in sources.functions(name).values())
+
+
 def test_steps_on_numpy_are_named(tmp_path):
     model = onnx_model("g (float[2, 2] x) => (float y) {d = Det(x) y = Relu(d)}")
     with pytest.raises(lw.UnsupportedError, match=r"run on NumPy: Det[^,]*$"):
@@ -118,6 +140,8 @@ def test_steps_on_numpy_are_named(tmp_path):
         ({"platform": "linux-arm64", "target": "avx2"}, "no target 'avx2': it has neon"),
         ({"platform": "linux-x86_64", "target": "avx2-other"}, "no optional feature"),
         ({"target": []}, "empty"),
+        ({"target": 5}, "must be a name"),
+        ({"target": "gpu"}, "no target 'gpu'"),
         ({"shapes": {"other": [1]}}, "keys among"),
         ({"shapes": {"at": [-1]}}, "must list sizes"),
         ({"shapes": {"at": [1, 1]}}, "the model takes"),

@@ -67,7 +67,7 @@ class Library:
             for generations in self._families
             for plan in plans_for(graph, self.machine, generations, name, weights)
         ]
-        seal = weights.finish()
+        seal = weights.finish(x.symbol for plan in plans for x in plan.kernels)
         if self._is_wasm:
             if seal.bytes > _WASM_MEMORY:
                 raise UnsupportedError(f"{seal.bytes:,} bytes of weights don't fit WebAssembly")

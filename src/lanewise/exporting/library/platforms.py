@@ -1,6 +1,6 @@
 """The platforms that a library can be built for, and the targets that it then holds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from lanewise.base.errors import ArgumentError
@@ -36,6 +36,8 @@ class Platform:
         own = [name for name, x in FAMILIES.items() if x.architectures == self.architectures]
         if wanted is None:
             return own
+        if not isinstance(wanted, Collection):
+            raise ArgumentError(f"the target is {wanted!r:.80}, but must be a name or several")
         for name in wanted:
             if not isinstance(name, str) or name.split("-")[0] not in own:
                 raise ArgumentError(f"{self.name} has no target {name!r}: it has {', '.join(own)}")

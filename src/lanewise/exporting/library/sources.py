@@ -31,8 +31,8 @@ _UNSAFE = re.compile(rb"[^\w !#$%&'()+,\-./:;<=>\[\]^{|}~]")
 def template(file: str, library: str, **fields: object) -> str:
     """`model_` and `MODEL_` become the library's prefixes, and each `@field@` its value."""
     text = (TEMPLATES / file).read_text(encoding="utf-8")
-    text = re.sub(r"\bmodel_(?=[a-z])", f"{library}_", text)
-    text = re.sub(r"\bMODEL_(?=[A-Z])", f"{library.upper()}_", text)
+    prefixes = {"model_": f"{library}_", "MODEL_": f"{library.upper()}_"}
+    text = re.sub(r"\b(?:model_(?=[a-z])|MODEL_(?=[A-Z]))", lambda old: prefixes[old[0]], text)
     values = {"name": library, **fields}
     return re.sub(r"@(\w+)@", lambda field: str(values[field[1]]), text)
 

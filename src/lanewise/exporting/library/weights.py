@@ -4,6 +4,7 @@ The library holds the header, the length and a checksum, and refuses any other f
 """
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,8 +49,9 @@ class Weights:
                 file.writelines([data, bytes(-len(data) % ALIGNMENT)])
         return self._parts[digest]
 
-    def finish(self) -> Seal:
-        identity = hashlib.sha256(b"".join(self._parts)).digest()
+    def finish(self, symbols: Iterable[str]) -> Seal:
+        """The kernels' symbols tell apart two exports that differ only in their code."""
+        identity = hashlib.sha256(b"".join([*self._parts, *map(str.encode, symbols)])).digest()
         header = (MARK + identity).ljust(ALIGNMENT, b"\0")
         total = total_of_totals = 0
         with self._path.open("r+b") as file:

@@ -93,6 +93,8 @@ class Model:
         status = _function("create")(c.byref(self._handle), path, c.byref(options))
         # Not at exit, when a daemon thread may still be in a run.
         weakref.finalize(self, _function("destroy", None), self._handle).atexit = False
+        if status == BAD_WEIGHTS and weights is None and "another export" in self._message():
+            raise Error(f"{self._message()}. If you have just exported it, restart Python", status)
         self._check(status)
         self.target: str = _function("target", c.c_char_p)(self._handle).decode()
         inputs, self._outputs = self._tensors("input"), self._tensors("output")
@@ -143,8 +145,10 @@ class Model:
 
     def _check(self, status: int) -> None:
         if status != OK:
-            message = _function("message", c.c_char_p)(self._handle)
-            raise Error(message.decode(errors="replace"), status)
+            raise Error(self._message(), status)
+
+    def _message(self) -> str:
+        return str(_function("message", c.c_char_p)(self._handle).decode(errors="replace"))
 
 
 def _dense(value: Any, tensor: Tensor) -> np.ndarray[Any, Any]:
