@@ -67,6 +67,13 @@ def test_a_conversation_reads_only_what_is_new(lm, reads):
     assert text_of(lm, more, max_tokens=3) == reused
 
 
+def test_a_message_may_come_in_parts_of_text(lm):
+    parts = [{"type": "text", "text": text} for text in ("The quick ", "fox?")]
+    assert lm.encode([{"role": "user", "content": parts}]) == lm.encode(QUESTION)
+    with pytest.raises(lw.ArgumentError, match="only text"):
+        lm.encode([{"role": "user", "content": [*parts, {"type": "image", "url": "fox.png"}]}])
+
+
 def test_answers_that_share_a_model_dont_disturb_each_other(lm):
     prompts = ["The quick", "The lazy", "12345"]
     alone = [text_of(lm, prompt) for prompt in prompts]

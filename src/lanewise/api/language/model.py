@@ -19,6 +19,7 @@ from lanewise.formats.language.checkpoint import QUANTIZED
 from lanewise.formats.language.sources import opened
 from lanewise.formats.language.vocabulary import Vocabulary
 from lanewise.graph import NDArray
+from lanewise.lang.host import WEBGPU
 from lanewise.runtime.machine import Machine
 
 Messages = Sequence[Mapping[str, Any]]
@@ -56,6 +57,11 @@ class LanguageModel:
         limit = None if context is None else checked_count("context", context, 1)
         chosen = settings.current().overridden(**checked_settings(threads, power_mode, target))
         self._source, self._machine = os.fsdecode(source), Machine.of(chosen)
+        if self._machine.target == WEBGPU:
+            raise UnsupportedError(
+                "target 'gpu' has no kernels for a language model's attention and key-value cache: "
+                "use a target of the CPU"
+            )
         with opened(self._source) as checkpoint:
             self._programs = programs_of(checkpoint.quantizing(weights), self._machine, cache=cache)
         self._vocabulary = checkpoint.vocabulary
@@ -134,14 +140,12 @@ class LanguageModel:
             raise ArgumentError("a prompt is text, or a list of dicts with a role and a content")
         if not isinstance(variables or {}, Mapping):
             raise ArgumentError(f"variables is {variables!r:.60}, but must be a dict")
-        for message in given:
-            if not (isinstance(message.get("content"), str | list) or message.get("tool_calls")):
-                raise ArgumentError(f"the message {message!r:.80} has no text as its content")
+        messages = list(map(_with_plain_text, given))
         if vocabulary.chat_template is None:
             raise ArgumentError(f"{self._source} has no chat template: give it text to continue")
         named = {**vocabulary.special_texts, **(variables or {})}
         return vocabulary.encode(
-            rendered(vocabulary.chat_template, given, named), add_special=False
+            rendered(vocabulary.chat_template, messages, named), add_special=False
         )
 
     def decode(self, token_ids: Sequence[int] | NDArray) -> str:
@@ -208,3 +212,15 @@ def _are_messages(given: Any) -> bool:
     return (
         isinstance(given, list | tuple) and bool(given) and all(isinstance(x, dict) for x in given)
     )
+
+
+def _with_plain_text(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Most templates take only a string, and would print a list of parts as Python does."""
+    content = message.get("content")
+    if isinstance(content, list):
+        texts = [x.get("text") if isinstance(x, dict) else None for x in content]
+        if all(isinstance(text, str) for text in texts):
+            return {**message, "content": "".join(cast("list[str]", texts))}
+    elif isinstance(content, str) or message.get("tool_calls"):
+        return message
+    raise ArgumentError(f"the message {message!r:.80} must have text, and only text, as content")
