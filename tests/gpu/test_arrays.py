@@ -36,6 +36,12 @@ def test_nothing_crosses_between_operators(monkeypatch):
     assert_close(np.asarray(y), lw.softmax(lw.leaky_relu(a @ x + 1, 0.5) * 2 - a @ x))
 
 
+def test_what_an_array_has_of_numpys():
+    x = lw.to_device(np.float32([4, 9]))
+    assert (len(x), float(lw.sum(x**2)), int(lw.sum(x**0.5))) == (2, 97, 5)
+    assert np.asarray(x.astype(np.int32)).tolist() == [4, 9]
+
+
 def test_out_may_be_an_operand():
     x, y = noise(9), lw.to_device(noise(9))
     earlier = lw.reshape(y, 9)
@@ -109,6 +115,8 @@ def test_threads_share_a_function_and_each_result_is_its_own():
         lambda here, there: lw.split_v(here, [3], out=[there]),
         lambda here, there: lw.jit(lambda a, b: a + b)(here, there),
         lambda here, there: lw.trace(lw.relu, here)(there),
+        lambda here, there: lw.jit(lambda x: x @ there)(there),
+        lambda here, there: lw.jit(lambda x: there * x)(here),
         lambda here, there: lw.prepare(lw.relu, there),
         lambda here, there: np.sum(there),
         lambda here, there: pickle.dumps(there),

@@ -70,6 +70,14 @@ def test_a_tensor_past_the_devices_limit(device):
             call()
 
 
+def test_results_may_pass_that_limit_together(device, monkeypatch):
+    x = noise(64)
+    monkeypatch.setattr(device, "most_bytes", x.nbytes)
+    with lw.configure(target="gpu"):
+        results = lw.jit(lambda x: (x + 1, x * 2))(x)
+    np.testing.assert_array_equal(results, [x + 1, x * 2])
+
+
 @pytest.mark.parametrize(
     ("call", "named"),
     [
@@ -91,6 +99,16 @@ def test_operators_without_a_kernel(device, call, named):
 def test_models_without_kernels(device, zoo, file, named):
     with pytest.raises(lw.UnsupportedError, match=f"no kernel for .*{named}"):
         lw.load(zoo(file), target="gpu")
+
+
+def test_tuning(device):
+    with lw.configure(target="gpu"), pytest.raises(lw.UnsupportedError, match="only in float32"):
+        lw.tune(lw.trace(lw.relu, noise(3)), [{"x": noise(3)}])
+
+
+def test_a_language_model_is_refused_before_it_is_opened():
+    with pytest.raises(lw.UnsupportedError, match="target 'gpu' has no kernels for a language"):
+        lw.LanguageModel("absent.gguf", target="gpu")
 
 
 def test_loops_that_the_software_driver_would_cut_short(device):

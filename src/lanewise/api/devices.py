@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lanewise.api.eager import Operator
+from lanewise.api.operators.movement import cast
 from lanewise.api.operators.products import matmul
 from lanewise.base.errors import ArgumentError
 from lanewise.gpu.arrays import Resident
@@ -34,8 +35,28 @@ class DeviceArray(NDArrayOperatorsMixin, Resident):
             return matmul(*operands, out=out)
         return _operator(ufunc).run(*operands, out)
 
+    def __pow__(self, exponent: Any) -> Any:
+        """As NumPy's arrays do, it takes a square or a root for those powers."""
+        if isinstance(exponent, int | float) and exponent in (2, 0.5) and self.dtype.kind == "f":
+            return (np.square if exponent == 2 else np.sqrt)(self)
+        return super().__pow__(exponent)
+
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of rank 0 has no length")
+        return self.shape[0]
+
+    def astype(self, dtype: Any) -> Any:
+        return cast(self, dtype)
 
 
 def to_device(x: Any) -> DeviceArray:

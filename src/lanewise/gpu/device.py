@@ -117,7 +117,9 @@ class Device:
             )
 
     def allocate(self, size: int, usage: str = "storage") -> Memory:
-        self.require_room(size)
+        # A staging buffer gathers all of a run's results. No shader binds it, so it may be larger.
+        if usage != "staging" or size > self._limits["max-buffer-size"]:
+            self.require_room(size)
         size = round_up(max(size, 1), _VECTOR_BYTES)
         with self._lock:
             pool = self._pools[size, usage]

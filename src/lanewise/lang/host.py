@@ -50,7 +50,8 @@ def find_target(name: str | None = None) -> Target:
         return target_for(real, "").simulated_on(find_target(), name)
     if real != name or base not in available[:-1]:
         cause = "needs instructions that this CPU lacks" if base in FAMILIES else "is unknown"
-        raise ArgumentError(f"target {name!r} {cause}: use one of {', '.join(available)}")
+        names = ", ".join([*available, WEBGPU.name])
+        raise ArgumentError(f"target {name!r} {cause}: use one of {names}")
     return with_own_caches(target_for(name, process_triple(), _features()))
 
 

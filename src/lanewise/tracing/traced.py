@@ -34,6 +34,11 @@ def record(build: Build, *operands: Any, typing: Typing = as_arrays, **attribute
             "a traced value is used outside the call that made it: return it from the traced "
             "function instead of storing it"
         )
+    if any(isinstance(x, OnDevice) for x in operands):
+        raise ArgumentError(
+            "a traced function can't keep an array on the GPU as a constant: pass it as an "
+            "argument, or fetch it with numpy.asarray"
+        )
     given = typing([x.read() if isinstance(x, Traced) else x for x in operands])
     tensors = [recording.capture(x) if isinstance(x, np.ndarray) else x for x in given]
     results = recording.apply(build, tensors, attributes)

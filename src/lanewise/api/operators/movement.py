@@ -8,6 +8,7 @@ import numpy as np
 from lanewise.api.eager import operators
 from lanewise.base.errors import ArgumentError
 from lanewise.graph import Builder, Tensor
+from lanewise.graph.tensor import OnDevice
 from lanewise.ops import casts, shapes
 from lanewise.ops.movement import Pad
 from lanewise.tracing import spellings
@@ -120,7 +121,7 @@ def gather(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
     >>> lw.gather(np.float32([10, 20, 30]), [2, 0, -1])
     array([30., 10., 30.], dtype=float32)
     """
-    if not isinstance(indices, Traced):
+    if not isinstance(indices, Traced | OnDevice):
         indices = as_array(indices, "indices")
         indices = indices if indices.size else indices.astype(np.int64)
     return _gather(axis=integer(axis, "axis")).run(as_operand(x, "x"), indices, out)

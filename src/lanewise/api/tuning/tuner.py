@@ -17,7 +17,7 @@ from lanewise.api.results import as_arrays
 from lanewise.api.tuning.errors import error_of
 from lanewise.api.tuning.search import Move, after, cheapest_first, expected_error, most_moves
 from lanewise.api.tuning.survey import Allowances, Sample, Survey
-from lanewise.base.errors import ArgumentError, needing_memory
+from lanewise.base.errors import ArgumentError, UnsupportedError, needing_memory
 from lanewise.base.precision import Allowance, Recipe
 
 #: One sample in so many has no part in the choice, and only checks it.
@@ -54,6 +54,8 @@ def tune(
     ):
         raise ArgumentError(f"tolerance is {tolerance!r}, but must be a positive number")
     given, plain = _checked_samples(samples), _in_float32(model)
+    if plain.adapter:
+        raise UnsupportedError("target 'gpu' computes only in float32: tune on a target of the CPU")
     truths = [_truth(plain, sample, at) for at, sample in enumerate(given)]
     names, moves = _choose(plain, given, truths, float(tolerance))
     while True:
