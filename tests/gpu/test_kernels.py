@@ -167,3 +167,13 @@ def test_resize(device, mode):
 def test_tiles_shrink_and_then_teams_grow_as_the_work_does():
     chosen = [choose(1, rows, 16, 64, busy_threads=1024) for rows in (4096, 256, 64, 16, 1)]
     assert chosen == [Tile(8, 2), Tile(4, 1), Tile(1, 1), Tile(1, 1, 4), Tile(1, 1, 32)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(
+    ("indices", "axis"), [([2, 0, -1], 2), ([[4, 1], [1, -5]], 1), ([1, 1], 0)]
+)
+def test_gathers_by_constant_indices(dtype, indices, axis):
+    x = np.arange(2 * 5 * 7).reshape(2, 5, 7).astype(dtype)
+    (y,) = check(lambda x: lw.gather(x, indices, axis), x)
+    np.testing.assert_array_equal(y, x.take(indices, axis))

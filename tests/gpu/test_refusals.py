@@ -83,6 +83,7 @@ def test_results_may_pass_that_limit_together(device, monkeypatch):
     [
         (lambda x: lw.cumsum(x, 0), "cumulative_sum of float32"),
         (lw.sin, "sin of float32"),
+        (lw.jit(lambda x: lw.gather(x, [0, 5])), "gather of float32"),
         (lambda x: lw.relu(x.astype(float)), "relu of float64"),
         (lw.jit(lambda x: (lw.argmax(x), lw.cos(x))), "arg_max of float32, cos of float32"),
     ],

@@ -8,9 +8,10 @@ from lanewise.graph import View
 from lanewise.graph.backend import Tensors, always
 from lanewise.graph.destination import Destination
 from lanewise.graph.dims import ceil_div, product
-from lanewise.graph.tensor import U32
+from lanewise.graph.tensor import I64, U32
 from lanewise.ops.elementwise import Elementwise
 from lanewise.ops.fused import Fused
+from lanewise.ops.indexing import Gather
 from lanewise.ops.movement import Movement, Pad, Reshape
 
 _THREADS = 256
@@ -95,3 +96,30 @@ def lower_reshape(op: Reshape, plan: Plan, x: View, *, out: Destination[View]) -
     if op.alias(x) is None:
         copy(plan, x, x := View.fresh(x.shape, x.dtype))
     lower_movement(op, plan, x, out=out)
+
+
+def _has_known_indices(op: Gather, inputs: Tensors, outputs: Tensors) -> bool:
+    """A shader can't report an index that is out of range."""
+    x, indices = inputs
+    if op.batch_dims or indices.data is None or x.dtype.kind not in "biuf" or x.dtype.itemsize > 4:
+        return False
+    length = int(x.shape[op.axis])
+    return all(-length * op.wraps <= index < length for index in indices.data.ravel().tolist())
+
+
+@GPU.lowers(Gather, when=_has_known_indices)
+def lower_gather(op: Gather, plan: Plan, x: View, indices: View, *, out: Destination[View]) -> None:
+    assert indices.data is not None
+    table = View.of((indices.data.astype(I64) % int(x.shape[op.axis])).astype(U32)[..., None])
+    y, first, last = out.array, op.axis, op.axis + indices.rank
+    if first == x.rank - 1:  # A vector's lanes must share their index.
+        x, y = x.insert_axis(x.rank), y.insert_axis(y.rank)
+    vectors = int(product(in_vectors(y.shape)))
+
+    k = Shader("gather", _THREADS, general=True)
+    index = k.let(f"group * {_THREADS}u + thread")
+    with k.block(f"if ({index} < {k.number(vectors)})"):
+        at = vector_at(k, index, y.shape)
+        picked = Array(k, table).load([*at[first:last], k.let("0u")])
+        Array(k, y).store(at, Array(k, x).load([*at[:first], f"{picked}.x", *at[last:]]))
+    plan.run(k.finished(y.buffer, ceil_div(vectors, _THREADS)))
