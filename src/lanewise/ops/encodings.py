@@ -112,7 +112,8 @@ class Packed(BlockEncoding):
         stored, scales, *zero_points = parts
         rows, blocks, size = stored.shape
         levels = unpacked(stored.reshape(rows, blocks * size), self.bits)
-        return Blocks(self.bits, levels, scales, *zero_points or [2 ** (self.bits - 1)])
+        zero = zero_points[0] if zero_points else 2 ** (self.bits - 1)
+        return Blocks(self.bits, levels, scales, zero)
 
 
 def encoded(q: NDArray, scales: NDArray, zeros: NDArray) -> tuple[Packed, list[NDArray]]:

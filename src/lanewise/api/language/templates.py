@@ -74,7 +74,8 @@ def _compiled(template: str) -> Any:
     tree = box.parse(re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template))
     for loop in tree.find_all(nodes.For):
         loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None, lineno=loop.lineno)
-    return box.from_string(tree.set_environment(box))
+    tree.set_environment(box)
+    return box.from_string(tree)
 
 
 def _as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

@@ -49,8 +49,10 @@ def attend_linearly(
                     update = [(new - old) * beta[*head, token, 0] for new, old in pairs]
                 sums = Accumulators.zeros(group, len(columns))
                 for row in loop(depth):
-                    pairs = zip(columns, update, strict=True)
-                    line = [fma(key[row], u, rows[row, lanes] * factors[row]) for lanes, u in pairs]
+                    line = [
+                        fma(key[row], u, rows[row, lanes] * factors[row])
+                        for lanes, u in zip(columns, update, strict=True)
+                    ]
                     for lanes, value in zip(columns, line, strict=True):
                         rows[row, lanes] = value
                     sums.add_outer((q[*head, own, token, row] for own in range(group)), line)

@@ -43,12 +43,11 @@ def pack(
     fields = {name: np.concatenate([x[name] for x in pieces]) for name in pieces[0]}
     views = _interleaved({name: narrowest(x) for name, x in fields.items()}, width)
     levels = BitPlanes(views.pop("levels"), first.bits, is_signed)
-    factors = views.pop("factors", None)
+    factors = None
+    if "factors" in views:
+        factors = BitPlanes(views.pop("factors"), first.factor_bits, first.factor_bits == 8)
     zero_point = 0 if "zero_points" in views else int(first.zero_points) - 128 * is_signed
-    return Panels(
-        levels, first.bits, zero_point, **views,
-        factors=factors and BitPlanes(factors, first.factor_bits, first.factor_bits == 8),
-    )  # fmt: skip
+    return Panels(levels, first.bits, zero_point, **views, factors=factors)
 
 
 def _fields(blocks: Blocks, is_signed: bool) -> dict[str, NDArray]:

@@ -166,5 +166,5 @@ def _dense(value: Any, tensor: Tensor) -> np.ndarray[Any, Any]:
     return array if array.flags.aligned else array.copy()
 
 
-def _places(arrays: list[np.ndarray[Any, Any]]) -> list[int]:
+def _places(arrays: list[np.ndarray[Any, Any]]) -> list[c.c_size_t | int]:
     return [word for x in arrays for word in (x.ctypes.data, x.nbytes)]
