@@ -23,7 +23,7 @@ _VERSION = "{}.{}".format(*sys.version_info)
 _FOR_TESTS = ("ai-edge-litert", "colorama", "hypothesis", "onnxruntime", "psutil", "pytest")
 #: Microsoft's C runtime, which comes with that Python, in place of Wine's. No .NET and no browser,
 #: which Wine would offer to download, and no entries in the user's menus.
-_LIBRARIES = "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe="
+_LIBRARIES = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winemenubuilder.exe="
 
 
 def command() -> list[str]:
