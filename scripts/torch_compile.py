@@ -11,19 +11,18 @@ import time
 from functools import partial
 
 import torch
-from scripts.export_large_models import MODELS
+import transformers
 
 from lanewise.api.pytorch.backend import backend
+from lanewise.bench import samples, zoo
 from lanewise.bench.agreement import float_rule
 from lanewise.bench.timing import time_in_turns
 
 
 def race(name, backends, seconds):
-    repository, kind, example = MODELS[name]
-    module = kind.from_pretrained(repository).eval()
-    inputs = {k: torch.randn_like(x) if x.is_floating_point() else x for k, x in example.items()}
-    if "input_ids" in inputs:
-        inputs["input_ids"] = torch.randint_like(inputs["input_ids"], 1000, 30000)
+    entry = zoo.entry(f"{name}.onnx")
+    module = getattr(transformers, entry.path).from_pretrained(entry.origin.name).eval()
+    inputs = {k: torch.tensor(x) for k, x in samples.sample_inputs(entry.file).items()}
     calls = {"PyTorch": partial(module, **inputs)}
     expected = calls["PyTorch"]()[0].numpy()
     for label, settings in backends.items():
