@@ -3,6 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -q -ra
+# The tests already take every core.
+export OPENBLAS_NUM_THREADS = 1
+# What runs under Wine beside the arena, four models and the tests of linking and threads.
+KERNEL_TESTS ?= tests/ops tests/cpu
 
 .PHONY: demo test test-slow test-arm test-windows lint check clean
 
@@ -25,7 +29,7 @@ test-arm: .venv/installed-test .venv/installed-export
 # On Debian or Ubuntu for x86-64, with micromamba. Wine and a Windows Python go into the user's cache.
 test-windows: .venv/installed-test .venv/installed-export
 	$(BIN)/python -m pytest -q -ra tests/windows/exports.py
-	$(BIN)/python scripts/windows_python.py -m pytest -q -ra tests/windows/on_wine.py tests/ops tests/cpu \
+	$(BIN)/python scripts/windows_python.py -m pytest -q -ra tests/windows/on_wine.py $(KERNEL_TESTS) \
 		tests/llvm tests/runtime --ignore=tests/llvm/test_cache.py -k "not one_section"
 
 lint: .venv/installed-test .venv/installed-lint

@@ -88,7 +88,9 @@ def make_centernet_head(path, x):
 
 MODELS = {
     "rt_detr.onnx": (make_rt_detr, (1, 3, 640, 640)),
-    "mask_rcnn.onnx": (make_mask_rcnn, (3, 480, 640)),
+    # It scales this by just 2. At other scales ONNX Runtime rounds the positions, which on noise
+    # puts its features ten times as far from float64's as ours.
+    "mask_rcnn.onnx": (make_mask_rcnn, (3, 400, 528)),
     "centernet_head.onnx": (make_centernet_head, (1, 64, 128, 128)),
 }
 

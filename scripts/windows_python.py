@@ -21,9 +21,10 @@ from scripts.foreign_wheels import wheels  # noqa: E402
 _VERSION = "{}.{}".format(*sys.version_info)
 #: pip goes by this system's markers, so it would leave out colorama, which pytest needs there.
 _FOR_TESTS = ("ai-edge-litert", "colorama", "hypothesis", "onnxruntime", "psutil", "pytest")
-#: Microsoft's C runtime, which comes with that Python, in place of Wine's. No .NET and no browser,
-#: which Wine would offer to download, and no entries in the user's menus.
-_LIBRARIES = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winemenubuilder.exe="
+#: Microsoft's C and C++ runtime, which comes with that Python, in place of Wine's. No .NET and no
+#: browser, which Wine would offer to download, and no entries in the user's menus.
+_RUNTIME = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1"
+_LIBRARIES = f"{_RUNTIME}=n,b;mscoree,mshtml,winemenubuilder.exe="
 
 
 def command() -> list[str]:

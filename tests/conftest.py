@@ -1,5 +1,6 @@
 """What every test shares: no telemetry, a kernel cache apart from the user's, and the zoo."""
 
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,11 @@ from tests.support import rng
 pytest.register_assert_rewrite("tests.processes")
 peers.forbid_telemetry()
 os.environ.setdefault("LANEWISE_CACHE", str(Path(__file__).parents[1] / "build" / "test-cache"))
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection walks all the tests and libraries."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

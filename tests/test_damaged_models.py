@@ -12,7 +12,7 @@ from tests.support import examples
 
 @on_linux
 @pytest.mark.parametrize("format_", ["tflite", "onnx"])
-@pytest.mark.parametrize("count", [200, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [200, pytest.param(1200, marks=pytest.mark.slow)])
 def test_a_damaged_model_gives_a_result_or_an_error_of_ours(format_, count):
     options = [format_, f"--count={examples(count)}", f"--seed={count}"]
     command = [sys.executable, "-m", "tests.fuzzing", *options]

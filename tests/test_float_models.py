@@ -1,5 +1,7 @@
 """The zoo's float models, on real input, against LiteRT."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,12 @@ from lanewise.bench.agreement import oracle
 from lanewise.bench.zoo import models
 from tests.support import TARGETS
 
+#: Compiling takes most of the time, so the lesser targets take turns.
+CASES = [(file, TARGETS[0]) for file in models("float")]
+CASES += zip(models("float"), cycle(TARGETS[1:]), strict=False)
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("file", models("float"))
+
+@pytest.mark.parametrize(("file", "target"), CASES)
 def test_right_all_compiled_and_the_same_on_any_threads(zoo, file, target):
     path, inputs = zoo(file), zoo.inputs(file)
     # All three stay loaded, so that they share their kernels.

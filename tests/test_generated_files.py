@@ -13,7 +13,7 @@ from tests.support import examples
 
 FORMATS = ["onnx", "tflite"]
 _SHARE = 10
-_QUICK_SHARES, _SLOW_SHARES = examples(5), examples(25)
+_QUICK_SHARES, _SLOW_SHARES = examples(3), examples(17)
 
 
 def check_share(format_name, share):

@@ -12,10 +12,12 @@ from tests.open_sizes import OPEN, check_at
 
 #: At these, a pool's window is larger than its input.
 AWKWARD = {"ppocr_cls.onnx": [{"height": 32}], "ppocr_v4_rec.onnx": [{"width": 4}]}
+#: It takes only whole half minutes of sound, and so is left to the script.
+LARGE = ("whisper_tiny_encoder.onnx",)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", OPEN)
+@pytest.mark.parametrize("file", [file for file in OPEN if file not in LARGE])
 def test_a_model_at_sizes_of_0_1_and_2(zoo, file):
     zoo.inputs(file), zoo(file)
     for sizes in AWKWARD.get(file, [{}]):

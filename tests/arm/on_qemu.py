@@ -84,9 +84,10 @@ def test_model(on_guest, zoo, file):
         np.testing.assert_array_equal(ours, expected)
 
 
-@pytest.mark.parametrize("operator", arena.operator_names())
-def test_arena(on_guest, operator):
-    findings = on_guest(guest.findings, operator)
+def test_arena(cpu, on_guest):
+    """The cores take turns, since only their dot products differ."""
+    share = arena.operator_names()[list(FEATURES).index(cpu) :: len(FEATURES)]
+    findings = [finding for operator in share for finding in on_guest(guest.findings, operator)]
     assert {finding.target for finding in findings} == {"neon"}
     assert [str(finding) for finding in findings if not finding.passed] == []
 

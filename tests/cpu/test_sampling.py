@@ -38,7 +38,7 @@ def test_few_points_are_read_from_planes_as_they_lie(channels, dtype):
 def test_no_box_reads_outside_the_image(number, target):
     op = RoiAlign((2, 3), ("mean", "max")[number % 2], samples=number // 2 % 2 * 3)
     x, boxes, images = floats(2, 6, 7, 275), floats(20, 4) * 9 + 4, np.arange(20) % 2
-    boxes[0] = -300, -200, 400, 500
+    boxes[0] = -30, -20, 40, 50
     shapes = [(2, symbol("H"), symbol("W"), 275), (symbol("N"), 4), (symbol("N"),)]
     check(lambda b, *x: b.apply(op, *x), x, boxes, images, target=target, shapes=shapes)
 

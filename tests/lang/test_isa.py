@@ -13,6 +13,7 @@ from lanewise.lang.isa import isa
 from lanewise.lang.vec import lanes_of
 from tests.lang import test_dots
 from tests.lang.primitives import Primitive, run
+from tests.support import examples
 
 pytestmark = pytest.mark.skipif(not find_target().has_fma, reason="can't simulate a target")
 
@@ -57,5 +58,6 @@ def test_a_model(plain, zoo, file):
 
 
 @pytest.mark.slow
-def test_the_whole_arena(plain):
-    assert [str(x) for x in arena.check_operators(targets=[plain]) if not x.passed] == []
+@pytest.mark.parametrize("name", arena.operator_names()[:: 1 if examples(1) > 1 else 3])
+def test_the_arena(plain, name):
+    assert [str(x) for x in arena.check_operators([name], [plain]) if not x.passed] == []

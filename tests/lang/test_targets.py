@@ -68,10 +68,11 @@ def test_a_cpu_that_gets_an_instruction_wrong_falls_back_with_a_warning(monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", SIMULATED[:2])
-def test_the_arena_passes_on_a_simulated_target(target):
-    findings = list(arena.check_operators(targets=[target]))
-    assert {finding.target for finding in findings} == {target}
+@pytest.mark.skipif("avx512" in TARGETS, reason="this CPU has the real one")
+def test_the_arena_passes_on_simulated_avx512():
+    """`make test-arm` does the same for NEON."""
+    findings = list(arena.check_operators(targets=["simulated-avx512"]))
+    assert {finding.target for finding in findings} == {"simulated-avx512"}
     assert [str(finding) for finding in findings if not finding.passed] == []
 
 
