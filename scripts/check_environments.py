@@ -55,7 +55,7 @@ def prepared(setup, folder):
     if not python.exists():
         subprocess.run(["uv", "venv", "--quiet", "--python", setup.python, folder], check=True)
     install = ["uv", "pip", "install", "--quiet", "--upgrade", "--python", python]
-    wanted = ["--editable", f"{ROOT}[test]", *setup.requirements]
+    wanted = ["--only-binary=:all:", "--editable", f"{ROOT}[test]", *setup.requirements]
     (excluded := folder / "excluded.txt").write_text("\n".join(setup.without))
     subprocess.run([*install, "--excludes", excluded, *wanted], check=True)
     return python
