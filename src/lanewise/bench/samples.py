@@ -46,7 +46,7 @@ def _as_type(value: NDArray, dtype: np.dtype[np.generic]) -> NDArray:
     return np.array(value, dtype, order="C")
 
 
-def _picture(
+def picture(
     file: str,
     low: float,
     high: float,
@@ -71,9 +71,9 @@ def _picture(
     return recipe
 
 
-def _sound(file: str) -> NDArray:
-    with wave.open(str(zoo.fetch(file))) as recording:
-        samples = np.frombuffer(recording.readframes(recording.getnframes()), "<i2")
+def recording(file: str) -> NDArray:
+    with wave.open(str(zoo.fetch(file))) as stream:
+        samples = np.frombuffer(stream.readframes(stream.getnframes()), "<i2")
     return np.asarray(samples / 32768)
 
 
@@ -91,7 +91,7 @@ def _log_mel(sound: NDArray, frames: int, bands: int, window: int, hop: int) -> 
 def _keyword_cepstrum(shape: tuple[int, ...], scale: float = 1, zero: int = 0) -> list[NDArray]:
     _, frames, coefficients, _ = shape
     bands = 40
-    log_magnitude = _log_mel(_sound("yes.wav"), frames, bands, 480, 320) * np.log(10) / 2
+    log_magnitude = _log_mel(recording("yes.wav"), frames, bands, 480, 320) * np.log(10) / 2
     angles = np.outer(np.arange(bands) + 0.5, np.arange(coefficients)) * np.pi / bands
     return [log_magnitude @ np.cos(angles) * np.sqrt(2 / bands) / scale + zero]
 
@@ -99,31 +99,31 @@ def _keyword_cepstrum(shape: tuple[int, ...], scale: float = 1, zero: int = 0) -
 def _microcontroller_bands(shape: tuple[int, ...], start: int = 0) -> list[NDArray]:
     """Forty bands a frame, with the loudest 50 dB spread over int8."""
     frames = int(np.prod(shape)) // 40
-    power = _log_mel(_sound("yes.wav")[start:], frames, 40, 480, 320)
+    power = _log_mel(recording("yes.wav")[start:], frames, 40, 480, 320)
     return [(power - power.max()) * 48 + 112]
 
 
 def _machine_sound(shape: tuple[int, ...], scale: float = 1, zero: int = 0) -> list[NDArray]:
-    decibels = 10 * _log_mel(_sound(_SPEECH)[_SAMPLE_RATE:], shape[1] // 128, 128, 1024, 512)
+    decibels = 10 * _log_mel(recording(_SPEECH)[_SAMPLE_RATE:], shape[1] // 128, 128, 1024, 512)
     return [decibels / scale + zero]
 
 
 def _spectrum(shape: tuple[int, ...]) -> list[NDArray]:
-    return [np.abs(np.fft.rfft(_sound(_SPEECH)[_SAMPLE_RATE:], 2 * (shape[-1] - 1)))]
+    return [np.abs(np.fft.rfft(recording(_SPEECH)[_SAMPLE_RATE:], 2 * (shape[-1] - 1)))]
 
 
 def _voice_chunk(shape: tuple[int, ...]) -> list[NDArray]:
-    return [_sound(_SPEECH)[12_000:][: shape[1]], np.zeros((2, 1, 128)), np.array(_SAMPLE_RATE)]
+    return [recording(_SPEECH)[12_000:][: shape[1]], np.zeros((2, 1, 128)), np.array(_SAMPLE_RATE)]
 
 
 def _waveform(shape: tuple[int, ...]) -> list[NDArray]:
-    sound = _sound(_SPEECH)[: shape[1]]
+    sound = recording(_SPEECH)[: shape[1]]
     return [(sound - sound.mean()) / sound.std()]
 
 
-def _whisper_features(shape: tuple[int, ...]) -> list[NDArray]:
+def whisper_features(sound: NDArray, shape: tuple[int, ...]) -> list[NDArray]:
     _, bands, frames = shape
-    power = _log_mel(_sound(_SPEECH), frames, bands, 400, 160) - 1.6  # Its filters sum to 1/40.
+    power = _log_mel(sound, frames, bands, 400, 160) - 1.6  # Its filters sum to 1/40.
     return [(np.maximum(power, power.max() - 8).T + 4) / 4]
 
 
@@ -158,55 +158,55 @@ def _phonemes(shape: tuple[int, ...]) -> list[NDArray]:
 
 
 _PORTRAIT = "grace_hopper.jpg"
-_FACE = _picture(_PORTRAIT, 0, 1, crop=(125, 75, 405, 355))
-_PARROT_BYTES = _picture("parrot.jpg", 0, 255)
+_FACE = picture(_PORTRAIT, 0, 1, crop=(125, 75, 405, 355))
+_PARROT_BYTES = picture("parrot.jpg", 0, 255)
 
 _RECIPES: dict[str, Recipe] = {
-    "mp_face_detection_short_range": _picture(_PORTRAIT, -1, 1),
+    "mp_face_detection_short_range": picture(_PORTRAIT, -1, 1),
     "mp_face_landmark": _FACE,
     "mp_face_landmark_with_attention": _FACE,
-    "mp_hand_landmark_lite": _picture(_PORTRAIT, 0, 1),
-    "mp_hand_landmark_full": _picture(_PORTRAIT, 0, 1),
-    "mp_palm_detection_lite": _picture(_PORTRAIT, 0, 1),
-    "mp_pose_landmark_full": _picture("squat.bmp", 0, 1),
-    "mp_pose_detection": _picture("squat.bmp", -1, 1),
-    "mp_selfie_segmentation": _picture(_PORTRAIT, 0, 1),
-    "mobilenet_v1_025_224_f32": _picture("parrot.jpg", -1, 1),
+    "mp_hand_landmark_lite": picture(_PORTRAIT, 0, 1),
+    "mp_hand_landmark_full": picture(_PORTRAIT, 0, 1),
+    "mp_palm_detection_lite": picture(_PORTRAIT, 0, 1),
+    "mp_pose_landmark_full": picture("squat.bmp", 0, 1),
+    "mp_pose_detection": picture("squat.bmp", -1, 1),
+    "mp_selfie_segmentation": picture(_PORTRAIT, 0, 1),
+    "mobilenet_v1_025_224_f32": picture("parrot.jpg", -1, 1),
     "mobilenet_v1_025_128_u8": _PARROT_BYTES,
     "mobilenet_v2_int8": _PARROT_BYTES,
     "mobilenet_v2_u8": _PARROT_BYTES,
-    "ssd_mobilenet_v1_u8": _picture("cat.bmp", 0, 255),
-    "movenet_lightning_int8": _picture("squat.bmp", 0, 255),
-    "tiny_resnet8_f32": _picture("chelsea.png", 0, 255),
-    "tiny_resnet8_int8": _picture("chelsea.png", -128, 127),
-    "tiny_vww_f32": _picture(_PORTRAIT, 0, 1),
-    "tiny_vww_int8": _picture(_PORTRAIT, -128, 127),
+    "ssd_mobilenet_v1_u8": picture("cat.bmp", 0, 255),
+    "movenet_lightning_int8": picture("squat.bmp", 0, 255),
+    "tiny_resnet8_f32": picture("chelsea.png", 0, 255),
+    "tiny_resnet8_int8": picture("chelsea.png", -128, 127),
+    "tiny_vww_f32": picture(_PORTRAIT, 0, 1),
+    "tiny_vww_int8": picture(_PORTRAIT, -128, 127),
     "tiny_ad_f32": _machine_sound,
     "tiny_ad_int8": partial(_machine_sound, scale=0.391, zero=89),
     "tiny_kws_dynq": _keyword_cepstrum,
     "tiny_kws_int8": partial(_keyword_cepstrum, scale=0.5847, zero=83),
     "micro_speech_int8": _microcontroller_bands,
-    "micro_person_detect_int8": _picture("person.bmp", -128, 127),
-    "micro_mnist_lstm_f32": _picture("mnist_nine.bmp", 0, 1),
-    "micro_mnist_lstm_int8": _picture("mnist_nine.bmp", -128, 127),
+    "micro_person_detect_int8": picture("person.bmp", -128, 127),
+    "micro_mnist_lstm_f32": picture("mnist_nine.bmp", 0, 1),
+    "micro_mnist_lstm_int8": picture("mnist_nine.bmp", -128, 127),
     "mww_okay_nabu_int8": partial(_microcontroller_bands, start=_SAMPLE_RATE // 2),
     "dtln_1": _spectrum,
     "dtln_1_f32": _spectrum,
     "dtln_1_dynq": _spectrum,
     "minilm_l6": _sentence,
     "minilm_l6_q8": _sentence,
-    "whisper_tiny_encoder": _whisper_features,
+    "whisper_tiny_encoder": lambda shape: whisper_features(recording(_SPEECH), shape),
     "whisper_tiny_decoder": _transcript,
     "piper_ljspeech": _phonemes,
-    "ppocr_v4_det": _picture("page.png", -1, 1, channels_first=True),
-    "ppocr_v4_rec": _picture("page.png", -1, 1, crop=(0, 6, 300, 36), channels_first=True),
-    "ppocr_cls": _picture("page.png", -1, 1, crop=(0, 6, 120, 36), channels_first=True),
+    "ppocr_v4_det": picture("page.png", -1, 1, channels_first=True),
+    "ppocr_v4_rec": picture("page.png", -1, 1, crop=(0, 6, 300, 36), channels_first=True),
+    "ppocr_cls": picture("page.png", -1, 1, crop=(0, 6, 120, 36), channels_first=True),
     "silero_vad": _voice_chunk,
-    "ultraface_rfb320": _picture(_PORTRAIT, -127 / 128, 1, channels_first=True),
-    "resnet50": _picture("parrot.jpg", -2, 2.4, channels_first=True),
-    "vit_base": _picture("parrot.jpg", -1, 1, channels_first=True),
-    "dinov2_small": _picture("parrot.jpg", -2, 2.4, channels_first=True),
+    "ultraface_rfb320": picture(_PORTRAIT, -127 / 128, 1, channels_first=True),
+    "resnet50": picture("parrot.jpg", -2, 2.4, channels_first=True),
+    "vit_base": picture("parrot.jpg", -1, 1, channels_first=True),
+    "dinov2_small": picture("parrot.jpg", -2, 2.4, channels_first=True),
     "bert_base": _sentence,
     "wav2vec2_base": _waveform,
-    "mnist": _picture("mnist_nine.bmp", 0, 1, channels_first=True),
+    "mnist": picture("mnist_nine.bmp", 0, 1, channels_first=True),
 }
