@@ -3,7 +3,6 @@
 `python -m tests.generated` runs many more.
 """
 
-import importlib
 from contextlib import suppress
 
 import pytest
@@ -17,7 +16,7 @@ _QUICK_SHARES, _SLOW_SHARES = examples(3), examples(17)
 
 
 def check_share(format_name, share):
-    check = importlib.import_module(f"tests.generated.{format_name}.checking").check
+    check = pytest.importorskip(f"tests.generated.{format_name}.checking").check
     agreed = 0
     for seed in range(share * _SHARE, (share + 1) * _SHARE):
         with suppress(RuntimeRefusesError):

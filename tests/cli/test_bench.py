@@ -2,6 +2,7 @@ import json
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,8 +16,10 @@ from lanewise.ops.elementwise import FUNCTIONS, Function
 from tests.api.test_precision import NETWORK
 
 QUICK = ("--repeats", 1, "--warmup", 0)
+with_litert = pytest.mark.skipif(not find_spec("ai_edge_litert"), reason="needs LiteRT")
 
 
+@with_litert
 def test_a_model_is_raced(lanewise):
     (race,) = lanewise.json("bench", "colours.tflite", "red.png", *QUICK)["races"]
     medians = {who: times["median"] for who, times in race["seconds"].items()}
@@ -46,6 +49,7 @@ def test_the_large_suite_goes_on_without_a_model(lanewise, monkeypatch, tmp_path
     assert "torch, transformers and onnxscript" in race["problems"]["zoo"]
 
 
+@with_litert
 def test_a_wrong_result_has_no_lead_and_fails(lanewise, monkeypatch):
     monkeypatch.setattr(lw.Model, "run", lambda *_: {"shares": np.zeros((1, 3), np.float32)})
     outcome = lanewise.attempt("bench", "colours.tflite", "--against", "litert", "--json", *QUICK)
@@ -53,6 +57,7 @@ def test_a_wrong_result_has_no_lead_and_fails(lanewise, monkeypatch):
     assert "was wrong on colours.tflite" in outcome.err
 
 
+@with_litert
 def test_the_model_suite_and_its_chart(lanewise, zoo, monkeypatch):
     for file in ("tiny_ad_f32.tflite", "tiny_ad_int8.tflite", "jfk.wav"):
         zoo(file)
@@ -84,6 +89,7 @@ def test_the_model_suite_and_its_chart(lanewise, zoo, monkeypatch):
         ("--suite operators --filter views/20\\s", "numpy"),
     ],
 )
+@with_litert
 def test_every_peer_agrees_on_an_operator(lanewise, flags, peers):
     (race,) = lanewise.json("bench", *flags.split(), *QUICK)["races"]
     assert race["problems"] == {}

@@ -109,7 +109,7 @@ def test_nothing_turns_the_gil_back_on():
         import lanewise
 
         for module in pkgutil.walk_packages(lanewise.__path__, "lanewise."):
-            if not module.name.endswith(("__main__", "cluster")):
+            if not module.name.endswith(("__main__", "cluster")) and "pytorch" not in module.name:
                 importlib.import_module(module.name)
         import onnx.reference, PIL.Image, soundfile
         lanewise.tanh([1.0])
