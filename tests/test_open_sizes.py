@@ -10,8 +10,12 @@ import pytest
 from tests.generated.comparing import RuntimeRefusesError
 from tests.open_sizes import OPEN, check_at
 
-#: At these, a pool's window is larger than its input.
-AWKWARD = {"ppocr_cls.onnx": [{"height": 32}], "ppocr_v4_rec.onnx": [{"width": 4}]}
+#: At these, a pool's window is larger than its input, or a vocoder magnifies each rounding.
+AWKWARD = {
+    "ppocr_cls.onnx": [{"height": 32}],
+    "ppocr_v4_rec.onnx": [{"width": 4}],
+    "piper_ljspeech.onnx": [{"length": 32}],
+}
 #: It takes only whole half minutes of sound, and so is left to the script.
 LARGE = ("whisper_tiny_encoder.onnx",)
 

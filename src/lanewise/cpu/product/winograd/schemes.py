@@ -16,6 +16,9 @@ from lanewise.ops.windows import Window
 #: Rounding errors grow with the product of the two axes' sizes. This keeps them near 1e-5.
 _MOST_POINTS = 36
 _WIDEST = 16
+#: Three taps in all save about half of the work, for twice the weights and several times the error.
+#: That is worth it only up to this many weights a tap.
+_MOST_WEIGHTS_OF_THREE_TAPS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Scheme:
 def may_suit(windows: tuple[Window, ...], depth: Dim, channels: Dim) -> bool:
     sizes = [window.size for window in windows]
     fits = len(sizes) <= 2 and 2 < max(sizes) <= _WIDEST
+    if product(sizes) == 3 and depth * channels > _MOST_WEIGHTS_OF_THREE_TAPS:
+        return False
     return fits and all(w.stride == 1 for w in windows) and min(depth, channels) >= 12
 
 
