@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -60,6 +61,24 @@ def test_workers_that_end_or_hang_are_done_without(started, monkeypatch, program
     monkeypatch.setattr(workers, "_START", program)
     check_compiling(2)
     assert len(started) == 2
+
+
+def test_pipes_that_outlive_their_worker_are_not_waited_for(monkeypatch):
+    ends = [os.pipe() for _ in range(2)]
+    start = subprocess.Popen
+
+    def with_our_pipes(*arguments, **options):
+        process = start([sys.executable, "-c", ""])
+        process.stdin, process.stdout = os.fdopen(ends[0][1], "wb"), os.fdopen(ends[1][0], "rb")
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", with_our_pipes)
+    others = set(threading.enumerate())
+    check_compiling(1)
+    (feeder,) = set(threading.enumerate()) - others
+    os.close(ends[0][0])
+    os.close(ends[1][1])
+    feeder.join()
 
 
 def test_a_worker_that_cannot_start_is_done_without(started, monkeypatch):

@@ -25,6 +25,8 @@ from lanewise.llvm import compiler
 _KERNELS_A_WORKER = 12
 #: Tracing can't keep more of them busy.
 _MOST_WORKERS = 4
+#: A dead worker's pipes stay open while another process has them, such as a launcher's child.
+_FEEDER_SECONDS = 1.0
 _START = "import sys; sys.path[:] = sys.argv[1:]; from {0} import serve; serve()"
 
 
@@ -94,30 +96,36 @@ def _worker(batch: _Batch) -> Iterator[None]:
     import llvmlite
 
     homes = [str(Path(__file__).parents[2]), str(Path(llvmlite.__file__).parents[1])]
-    with subprocess.Popen(
+    window = None
+    if sys.platform == "win32":  # It shares our console, or gets a hidden one.
+        window = subprocess.STARTUPINFO(dwFlags=subprocess.STARTF_USESHOWWINDOW)
+    process = subprocess.Popen(
         [sys.executable, "-S", "-c", _START.format(__name__), *map(str, sys.path), *homes],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    ) as process:
-        feeder = threading.Thread(target=_feed, args=(process, batch), daemon=True)
-        try:
-            feeder.start()
-            yield
-        finally:
-            process.kill()
-            batch.jobs.put(None)
-            if feeder.is_alive():
-                feeder.join()
+        startupinfo=window,
+    )
+    feeder = threading.Thread(target=_feed, args=(process, batch), daemon=True)
+    try:
+        feeder.start()
+        yield
+    finally:
+        process.kill()
+        process.wait()
+        batch.jobs.put(None)
+        if feeder.is_alive():
+            feeder.join(_FEEDER_SECONDS)
 
 
 def _feed(process: subprocess.Popen[bytes], batch: _Batch) -> None:
+    """It closes the pipes itself, since closing one waits for whoever is reading it."""
     assert process.stdin
     assert process.stdout
     if hasattr(signal, "pthread_sigmask"):  # The program may have let a broken pipe be fatal.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError), process.stdin as requests:
+    ended = contextlib.suppress(OSError, EOFError, pickle.UnpicklingError)
+    with ended, process.stdout, process.stdin as requests:
         if pickle.load(process.stdout) != _identity():
             return
         for position, ir in iter(batch.jobs.get, None):
