@@ -175,12 +175,17 @@ class Model:
         >>> lw.load("mnist.onnx").run({"Input3": x})["Plus214_Output_0"].shape
         (1, 10)
         """
-        if (names := _checked_names(outputs)) is None or names == self._output_names:
-            names, results = self._output_names, results_of(self, inputs)
-            if len(names) == 1:
-                return {names[0]: results[0]}
-            return dict(zip(names, results, strict=True))
-        return self._by_name(names, self._run(self._in_order(inputs), names))
+        values, names = self._in_order(inputs), self._output_names
+        if outputs is not None and (wanted := _checked_names(outputs)) and wanted != names:
+            return self._by_name(wanted, self._run(values, wanted))
+        # As `results_of`, but with no list: on the smallest models that is 5% of the time.
+        results = self._attempt(values) if self._states else self._specialiser.attempt(values, None)
+        results = self._run(values, None) if results is None else results
+        if self._finishers:
+            results = self._finished(results)
+        elif len(names) == 1:
+            return {names[0]: results}
+        return dict(zip(names, results))  # noqa: B905 (a keyword takes as long as the call)
 
     def compile(
         self,
