@@ -138,7 +138,8 @@ def activation(name: str, shape: Shape, dtype: str = "float32") -> Case:
     form, onnx = _CORE.get(name, (lambda x, _: registered.function.definition(x, *parameters), ()))
     x = _uniform(1e-3 if registered.is_positive else -5, 5, shape, dtype)
     return Case(
-        getattr(lw, name) if name in _CORE else registered.call,
+        # A prepared method would look at its object in every run.
+        getattr(lw, name) if name in _CORE else lambda x, out=None: registered.call(x, out=out),
         *(x, lambda: [form(x.astype(np.float64), None)], _map_work(x), _ACTIVATION_PEERS),
         onnx=onnx,
         numpy=partial(form, x),
