@@ -103,13 +103,17 @@ class Engine:
         found = found or (self._exact(shapes, wanted, steering) or self._step_by_step(wanted), {})
         if isinstance(found[0], Stepwise) and self.machine.target == WEBGPU:
             raise UnsupportedError("target 'gpu' has no kernels for shapes that depend on data")
-        form: tuple[object, ...] = (np.ndarray,) * len(shapes)
-        if (choice := Choice.of(wanted, steering)) or found[0].initial_states:
-            form += (choice,)
-        if found[0].initial_states:
-            form += (found[0].state_keys,)
-        self.specialiser.admit(found[0], Form(form, may_spoil_out=True))
+        self.admit(found[0], Choice.of(wanted, steering))
         return found
+
+    def admit(self, executable: Executable, choice: Choice = NO_CHOICE) -> None:
+        """Has native code run it from now on, for the inputs that it fits."""
+        form: tuple[object, ...] = (np.ndarray,) * len(self.source.inputs)
+        if choice or executable.initial_states:
+            form += (choice,)
+        if executable.initial_states:
+            form += (executable.state_keys,)
+        self.specialiser.admit(executable, Form(form, may_spoil_out=True))
 
     def _exact(
         self, shapes: Shapes, wanted: Wanted, steering: Sequence[NDArray]

@@ -432,6 +432,8 @@ def instrumented(model: Model, instrument: Callable[[Graph], Graph]) -> Model:
 def compiled_model(source: Source, chosen: Settings) -> Model:
     model = Model(source, chosen)
     model.compile()
+    if general := model._executable(None, None)[0]:  # It saves the first run most of its Python.
+        model._engine.admit(general)
     if model.adapter and all(type(n) is int for x in source.inputs for n in x.shape[1:]):
         # The GPU needs exact shapes. With a batch of one, a missing kernel is told now.
         with contextlib.suppress(ArgumentError):
