@@ -127,3 +127,11 @@ def test_a_list_does_not_decide_the_type_of_a_number_beside_an_array():
     bools = np.array([True])
     for _ in range(2):
         assert (lw.add([True], 0.5).dtype, lw.add(bools, 0.5).dtype) == (np.float64, np.float32)
+
+
+def test_a_loaded_model_looks_for_no_executable_in_its_first_run():
+    model, x = lw.load(model_file()), noise(3, 5)
+    with python_calls() as names:
+        y = model(x)
+    assert "_find" not in names
+    np.testing.assert_allclose(y, whole_model(x), atol=1e-6)

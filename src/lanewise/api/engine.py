@@ -103,10 +103,16 @@ class Engine:
         found = found or (self._exact(shapes, wanted, steering) or self._step_by_step(wanted), {})
         if isinstance(found[0], Stepwise) and self.machine.target == WEBGPU:
             raise UnsupportedError("target 'gpu' has no kernels for shapes that depend on data")
-        self.admit(found[0], Choice.of(wanted, steering))
+        self._admit(found[0], Choice.of(wanted, steering))
         return found
 
-    def admit(self, executable: Executable, choice: Choice = NO_CHOICE) -> None:
+    def find_general(self, wanted: Wanted) -> Executable | None:
+        """As `find`, but before any shapes are known, so that not even the first run needs it."""
+        if executable := self.general(wanted):
+            self._admit(executable, Choice.of(wanted, ()))
+        return executable
+
+    def _admit(self, executable: Executable, choice: Choice) -> None:
         """Has native code run it from now on, for the inputs that it fits."""
         form: tuple[object, ...] = (np.ndarray,) * len(self.source.inputs)
         if choice or executable.initial_states:

@@ -333,7 +333,7 @@ class Model:
             return None, None
         if shapes is None:
             with self._own_limits():
-                return self._engine.general(wanted), None
+                return self._engine.find_general(wanted), None
         ordered = tuple(map(tuple, in_order(shapes, self._source.inputs)))
         for shape, info in zip(ordered, self._source.inputs, strict=True):
             check_shape(shape, info)
@@ -432,8 +432,6 @@ def instrumented(model: Model, instrument: Callable[[Graph], Graph]) -> Model:
 def compiled_model(source: Source, chosen: Settings) -> Model:
     model = Model(source, chosen)
     model.compile()
-    if general := model._executable(None, None)[0]:  # It saves the first run most of its Python.
-        model._engine.admit(general)
     if model.adapter and all(type(n) is int for x in source.inputs for n in x.shape[1:]):
         # The GPU needs exact shapes. With a batch of one, a missing kernel is told now.
         with contextlib.suppress(ArgumentError):
