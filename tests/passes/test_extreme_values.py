@@ -29,6 +29,15 @@ def test_an_offset_leaves_the_input_before_the_products(mean, spread, divisor):
     np.testing.assert_allclose(y, expected, 0, 1e-6 * abs(expected).max())
 
 
+@pytest.mark.parametrize("step", [1, 2**-8])
+@pytest.mark.parametrize(("layer", "shape"), [("Conv", (5, 16, 1, 1)), ("MatMul", (8, 5))])
+def test_a_large_shift_after_a_layer_still_rounds(layer, shape, step):
+    w, c = noise(*shape), F(1.5 * 2**23 * step)
+    plain = result(f"y = {layer}(x, w)", IMAGE, w=w)
+    y = result(f"p = {layer}(x, w) a = Add(p, c) y = Sub(a, c)", IMAGE, w=w, c=c)
+    np.testing.assert_array_equal(y, np.rint(plain / step) * step)
+
+
 def test_a_count_that_is_divided_stays_exact():
     mask, ones = F(IMAGE > -1.5), np.ones((16, 1, 3, 3), F)
     counts = result("y = Conv<group=16>(x, w)", mask, w=ones)

@@ -18,6 +18,8 @@ from lanewise.passes.rewriting import Rewriter, rewriting
 
 #: Past this, the products of scaled weights could leave the range of floats.
 _WIDEST_SCALE = 2.0**30
+#: A larger shift rounds away digits, and a model may rely on that: (x + c) − c rounds x.
+_WIDEST_SHIFT = 2.0**8
 #: The bits of a float32 after its first eight significant ones.
 _LOW_BITS = 0xFFFF
 
@@ -53,9 +55,10 @@ def _as_affine(node: Node | None) -> _Affine | None:
     if x.shape != node.output.shape or any(size != 1 for size in other.shape[:-1]):
         return None
     values = np.broadcast_to(other.data.reshape(-1), channels).astype(F64)
-    if not (abs(values) < _WIDEST_SCALE).all():
+    is_shift = node.op in (add, subtract)
+    if not (abs(values) < (_WIDEST_SHIFT if is_shift else _WIDEST_SCALE)).all():
         return None
-    if node.op in (add, subtract):
+    if is_shift:
         return _Affine(x, None, values if node.op is add else -values)
     if not (abs(values) > 1 / _WIDEST_SCALE).all():
         return None
